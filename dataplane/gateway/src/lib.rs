@@ -1,0 +1,1 @@
+//! Routes connections to workers.

@@ -1,0 +1,1 @@
+//! Keeps a replica equal to the customer's Postgres.

@@ -1,0 +1,91 @@
+//! A worker's handle on whatever feeds its replica: the coordinator, or a follower of one.
+
+use std::time::SystemTime;
+
+use syncline_query::Version;
+use syncline_replica::Replica;
+use tokio::sync::{mpsc, oneshot, watch};
+
+/// The newest version that clients may see.
+#[derive(Clone)]
+pub struct Head {
+    /// Changes only with the epoch. The one it replaces stays readable while it is held.
+    pub replica: Replica,
+    pub version: Version,
+    /// When Postgres committed the oldest transaction in this version, by its clock.
+    pub committed_at: Option<SystemTime>,
+}
+
+/// The answer to [`Request::Refresh`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Freshness {
+    /// Tables, as clients name them, that a repair is about to add or replace.
+    pub repairing: Vec<String>,
+}
+
+/// Dropping a request's `reply` means that it cannot be answered now.
+#[derive(Debug)]
+pub enum Request {
+    /// Poll Postgres's catalog, and answer once the published head holds every transaction that
+    /// had committed when this was asked. Concurrent requests share one round trip.
+    Refresh {
+        reply: oneshot::Sender<Freshness>,
+    },
+    /// Store a client schema in Postgres, and answer once it is there.
+    SaveSchema {
+        hash: u64,
+        json: String,
+        reply: oneshot::Sender<()>,
+    },
+    LoadSchema {
+        hash: u64,
+        reply: oneshot::Sender<Option<String>>,
+    },
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("the coordinator or the database cannot be reached")]
+pub struct Unavailable;
+
+/// The worker's end. Calls may wait without limit, so callers set their own.
+#[derive(Clone)]
+pub struct Origin {
+    /// `None` until there is a whole replica to serve.
+    pub heads: watch::Receiver<Option<Head>>,
+    requests: mpsc::Sender<Request>,
+}
+
+/// The end that the coordinator or follower holds.
+pub struct OriginEnd {
+    pub heads: watch::Sender<Option<Head>>,
+    pub requests: mpsc::Receiver<Request>,
+}
+
+impl Origin {
+    pub fn pair() -> (Self, OriginEnd) {
+        let (head_sender, heads) = watch::channel(None);
+        let (requests, request_receiver) = mpsc::channel(256);
+        (Self { heads, requests }, OriginEnd { heads: head_sender, requests: request_receiver })
+    }
+
+    pub async fn refresh(&self) -> Result<Freshness, Unavailable> {
+        self.ask(|reply| Request::Refresh { reply }).await
+    }
+
+    pub async fn save_schema(&self, hash: u64, json: String) -> Result<(), Unavailable> {
+        self.ask(|reply| Request::SaveSchema { hash, json, reply }).await
+    }
+
+    pub async fn load_schema(&self, hash: u64) -> Result<Option<String>, Unavailable> {
+        self.ask(|reply| Request::LoadSchema { hash, reply }).await
+    }
+
+    async fn ask<T>(
+        &self,
+        request: impl FnOnce(oneshot::Sender<T>) -> Request,
+    ) -> Result<T, Unavailable> {
+        let (reply, answer) = oneshot::channel();
+        self.requests.send(request(reply)).await.map_err(|_| Unavailable)?;
+        answer.await.map_err(|_| Unavailable)
+    }
+}

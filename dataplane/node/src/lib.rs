@@ -1,0 +1,1 @@
+//! The roles of a cluster's processes: engine, coordinator and worker.

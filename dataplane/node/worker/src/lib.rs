@@ -1,0 +1,1 @@
+//! Serves Zero clients from a replica.

@@ -1,0 +1,1 @@
+//! Zero's wire format.

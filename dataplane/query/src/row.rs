@@ -1,0 +1,169 @@
+//! A row as one shared allocation, in the same bytes in memory, on disk and between nodes.
+//!
+//! The cells come first, each a tag and a payload; then the end offset of each cell; then their
+//! count. Offsets and count are little-endian `u32`s. Changing this changes the replica's format.
+
+use std::fmt;
+use std::sync::Arc;
+
+use crate::Value;
+
+const NULL: u8 = 0;
+const FALSE: u8 = 1;
+const TRUE: u8 = 2;
+const NUMBER: u8 = 3;
+const BIG_INT: u8 = 4;
+const TEXT: u8 = 5;
+const JSON: u8 = 6;
+
+/// An immutable tuple of values, cheap to clone. Also used for keys and other short tuples.
+#[derive(Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Row(Arc<[u8]>);
+
+impl Row {
+    /// Takes bytes from [`Row::as_bytes`]. Damaged bytes read as nulls; they never panic.
+    pub fn from_bytes(bytes: &[u8]) -> Self {
+        Self(bytes.into())
+    }
+
+    pub fn as_bytes(&self) -> &[u8] {
+        &self.0
+    }
+
+    pub fn len(&self) -> usize {
+        self.word_from_end(1).map_or(0, |count| count.min(self.0.len() / 4))
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// The value in a column, or null past the last one.
+    pub fn get(&self, column: usize) -> Value<'_> {
+        self.decode(column).unwrap_or(Value::Null)
+    }
+
+    pub fn values(&self) -> impl ExactSizeIterator<Item = Value<'_>> + Clone {
+        (0..self.len()).map(|column| self.get(column))
+    }
+
+    /// A new tuple of the given columns.
+    pub fn project(&self, columns: &[usize]) -> Self {
+        columns.iter().map(|&column| self.get(column)).collect()
+    }
+
+    fn word_from_end(&self, position: usize) -> Option<usize> {
+        let start = self.0.len().checked_sub(position * 4)?;
+        Some(u32::from_le_bytes(*self.0[start..].first_chunk()?) as usize)
+    }
+
+    fn decode(&self, column: usize) -> Option<Value<'_>> {
+        let following = self.len().checked_sub(column)?.checked_sub(1)?;
+        let end = self.word_from_end(following + 2)?;
+        let start = if column == 0 { 0 } else { self.word_from_end(following + 3)? };
+        let (tag, payload) = self.0.get(start..end)?.split_first()?;
+        Some(match *tag {
+            FALSE => Value::Bool(false),
+            TRUE => Value::Bool(true),
+            NUMBER => Value::number(f64::from_le_bytes(payload.try_into().ok()?)),
+            BIG_INT => Value::BigInt(i64::from_le_bytes(payload.try_into().ok()?)),
+            TEXT => Value::Text(str::from_utf8(payload).ok()?),
+            JSON => Value::Json(str::from_utf8(payload).ok()?),
+            _ => Value::Null,
+        })
+    }
+}
+
+impl Default for Row {
+    fn default() -> Self {
+        RowBuilder::default().finish()
+    }
+}
+
+impl<'a> FromIterator<Value<'a>> for Row {
+    fn from_iter<I: IntoIterator<Item = Value<'a>>>(values: I) -> Self {
+        let mut builder = RowBuilder { cells: Vec::with_capacity(64), ..RowBuilder::default() };
+        values.into_iter().for_each(|value| builder.push(value));
+        builder.finish()
+    }
+}
+
+/// Shows the values, for tests. Never log a row.
+impl fmt::Debug for Row {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_list().entries(self.values()).finish()
+    }
+}
+
+/// Builds rows one value at a time. Reuse it to allocate only once for each row.
+#[derive(Default)]
+pub struct RowBuilder {
+    cells: Vec<u8>,
+    ends: smallvec::SmallVec<[u32; 16]>,
+}
+
+impl RowBuilder {
+    pub fn push(&mut self, value: Value<'_>) {
+        match value {
+            Value::Null => self.cell(NULL, &[]),
+            Value::Bool(flag) => self.cell(if flag { TRUE } else { FALSE }, &[]),
+            // Adding zero turns -0 into 0, so that equal rows have equal bytes.
+            Value::Number(number) => self.cell(NUMBER, &(number + 0.0).to_le_bytes()),
+            Value::BigInt(integer) => self.cell(BIG_INT, &integer.to_le_bytes()),
+            Value::Text(text) => self.cell(TEXT, text.as_bytes()),
+            Value::Json(json) => self.cell(JSON, json.as_bytes()),
+        }
+    }
+
+    /// Returns the row and leaves the builder empty.
+    pub fn finish(&mut self) -> Row {
+        let count = self.ends.len() as u32;
+        for word in self.ends.drain(..).chain([count]) {
+            self.cells.extend_from_slice(&word.to_le_bytes());
+        }
+        let row = Row::from_bytes(&self.cells);
+        self.cells.clear();
+        row
+    }
+
+    fn cell(&mut self, tag: u8, payload: &[u8]) {
+        self.cells.push(tag);
+        self.cells.extend_from_slice(payload);
+        self.ends.push(self.cells.len() as u32);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const VALUES: [Value<'static>; 7] = [
+        Value::Text("é\0"),
+        Value::Null,
+        Value::Bool(true),
+        Value::Number(-1.5),
+        Value::BigInt(i64::MAX),
+        Value::Json("[]"),
+        Value::Text(""),
+    ];
+
+    #[test]
+    fn values_come_back_as_they_went_in() {
+        let row = Row::from_bytes(Row::from_iter(VALUES).as_bytes());
+        assert_eq!(row.values().collect::<Vec<_>>(), VALUES);
+        assert_eq!(row.get(7), Value::Null);
+        assert!(Row::default().is_empty());
+    }
+
+    #[test]
+    fn damaged_bytes_never_yield_more_values_than_they_can_hold() {
+        let bytes = Row::from_iter(VALUES).as_bytes().to_vec();
+        for position in 0..bytes.len() {
+            let mut damaged = bytes.clone();
+            damaged[position] ^= 0xff;
+            for row in [Row::from_bytes(&damaged), Row::from_bytes(&bytes[..position])] {
+                assert!(row.values().collect::<Vec<_>>().len() <= bytes.len() / 4);
+            }
+        }
+    }
+}

@@ -1,0 +1,102 @@
+//! What evaluation needs from a row store: ordered reads as of a version, and what changed.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Row, SortColumn, Table, TableId, Value};
+
+/// Counts a replica's commits within its epoch.
+pub type Version = u64;
+
+/// The rows of a table that have given values in some columns, in a given order.
+#[derive(Clone, Copy, Debug)]
+pub struct Scan<'a> {
+    pub table: &'a Table,
+    /// Sorted by column. Null equals null.
+    pub equal: &'a [(usize, Value<'a>)],
+    /// Has no column of `equal`. Together they include every column of the table's key or of one
+    /// of its unique keys, so the order is total; it is empty when `equal` alone does.
+    pub order: &'a [SortColumn],
+    pub start: Option<Start<'a>>,
+}
+
+/// Where in its order a scan begins.
+#[derive(Clone, Copy, Debug)]
+pub struct Start<'a> {
+    /// Values for the first columns of the order; there may be fewer than it has.
+    pub values: &'a [Value<'a>],
+    /// Whether rows that have exactly these values are skipped.
+    pub exclusive: bool,
+}
+
+/// The index that serves every [`Scan`] with these columns.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct IndexSpec {
+    pub table: TableId,
+    pub equal: Vec<usize>,
+    pub order: Vec<SortColumn>,
+}
+
+/// How many more stored rows a piece of work may look at.
+#[derive(Clone, Copy, Debug)]
+pub struct Budget {
+    limit: u64,
+    spent: u64,
+}
+
+impl Budget {
+    pub fn new(limit: u64) -> Self {
+        Self { limit, spent: 0 }
+    }
+
+    pub fn spend(&mut self, rows: u64) -> Result<(), ReadError> {
+        self.spent = self.spent.saturating_add(rows);
+        if self.spent > self.limit { Err(ReadError::OverBudget(self.limit)) } else { Ok(()) }
+    }
+
+    pub fn spent(&self) -> u64 {
+        self.spent
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum ReadError {
+    #[error("it reads more than {0} rows; filter it by equality on a column, or give it a limit")]
+    OverBudget(u64),
+    #[error("version {0} is no longer in the replica's history")]
+    HistoryGone(Version),
+    #[error("the replica cannot be read: {0}")]
+    Storage(String),
+}
+
+/// A row store. The replica is the real one; tests also use one in memory.
+pub trait Source {
+    /// The first `limit` rows of `scan` as of `version`; fewer only when there are no more.
+    /// Every stored row that it looks at, returned or not, is spent from `budget`.
+    fn page(
+        &self,
+        version: Version,
+        scan: &Scan<'_>,
+        limit: usize,
+        budget: &mut Budget,
+    ) -> Result<Vec<Row>, ReadError>;
+}
+
+/// The net difference between two versions, for each table that has one.
+pub type Changes = BTreeMap<TableId, TableChanges>;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum TableChanges {
+    /// At most one change for each value of the table's key.
+    Rows(Vec<RowChange>),
+    /// Too many to list, or no longer known: read the table again.
+    Many,
+}
+
+/// One row before and after. The two differ, and have the same key.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct RowChange {
+    pub old: Option<Row>,
+    pub new: Option<Row>,
+}

@@ -1,0 +1,4 @@
+//! The versioned row store.
+
+#[derive(Clone)]
+pub struct Replica;

@@ -1,0 +1,1 @@
+//! Runs an installed Postgres on loopback, for development and tests.

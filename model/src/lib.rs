@@ -1,0 +1,4 @@
+//! Types that cross a process boundary.
+
+pub mod node;
+pub mod replication;

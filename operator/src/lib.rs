@@ -1,0 +1,1 @@
+//! The agent loop of a location and its drivers.
