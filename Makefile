@@ -1,0 +1,39 @@
+SHELL := /bin/bash
+export PATH := $(CURDIR)/.tools/bin:$(PATH)
+.NOTPARALLEL:
+.PHONY: dev test lint format rust-test e2e dev-tools test-tools
+
+# Runs Syncline and the example chat on this machine.
+dev: dev-tools
+	cargo build --locked --bin syncline
+	@exec node examples/chat/dev/main.ts
+
+# Runs every check and every test.
+test: lint rust-test e2e
+
+lint: test-tools
+	cargo fmt --all --check
+	shellcheck .ci/run scripts/*.sh
+	npx --no prettier -- --check --log-level warn e2e examples scripts
+	npx --no oxlint -- --deny-warnings e2e examples scripts
+	npx --no tsc
+	cargo clippy --locked --workspace --all-targets -- -D warnings
+
+format: test-tools
+	cargo fmt --all
+	npx --no prettier -- --write --log-level warn e2e examples scripts
+
+rust-test: test-tools
+	SYNCLINE_PG_BIN=$(CURDIR)/.tools/postgres-15/bin cargo test --locked --workspace
+	SYNCLINE_PG_BIN=$(CURDIR)/.tools/postgres-18/bin node scripts/test-crates.ts syncline-upstream syncline-coordinator
+
+# With --tests, Cargo picks the features that `cargo test` does, so nothing is compiled twice.
+e2e: test-tools
+	cargo build --locked --workspace --bins --tests
+	SYNCLINE_PG_BIN=$(CURDIR)/.tools/postgres-15/bin npm test --workspace e2e
+
+dev-tools:
+	@scripts/install.sh dev
+
+test-tools:
+	@scripts/install.sh test

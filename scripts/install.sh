@@ -1,0 +1,143 @@
+#!/usr/bin/env bash
+# Installs what `make dev` or `make test` lacks: from the system's packages where they have it,
+# otherwise into .tools/. With nothing missing it changes nothing and prints nothing.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+tools=$PWD/.tools
+export PATH=$tools/bin:$PATH
+
+say() { echo "install: $*" >&2; }
+fail() { say "$*"; exit 1; }
+has() { command -v "$1" >/dev/null; }
+
+# system_package WHAT DEBIAN_NAME HOMEBREW_NAME
+system_package() {
+  local advice="Install $1 (the Debian package is $2) and run make again."
+  if has apt-get; then
+    local apt=(env DEBIAN_FRONTEND=noninteractive apt-get -qq)
+    if [ "$(id -u)" != 0 ]; then
+      has sudo || fail "$1 is missing, and installing it needs root. $advice"
+      apt=(sudo "${apt[@]}")
+    fi
+    say "$1, with apt-get"
+    if [ -z "${apt_updated:-}" ]; then
+      "${apt[@]}" update || fail "apt-get update failed. $advice"
+      apt_updated=1
+    fi
+    "${apt[@]}" install -y --no-install-recommends "$2" >/dev/null || fail "apt-get failed. $advice"
+  elif has brew; then
+    say "$1, with Homebrew"
+    brew install "$3" || fail "Homebrew failed. $advice"
+  else
+    fail "$1 is missing, and this system has neither apt-get nor Homebrew. $advice"
+  fi
+}
+
+# conda_package FOLDER SPEC
+conda_package() {
+  say "$2, from conda-forge into .tools/$1"
+  rm -rf "${tools:?}/$1"
+  micromamba create --quiet --yes --prefix "$tools/$1" --override-channels --channel conda-forge "$2" ||
+    fail "micromamba could not install $2."
+}
+
+need_rust() {
+  has cargo || fail "Rust is missing. Install it from https://rustup.rs and run make again."
+  has cc || system_package "a C compiler" build-essential gcc
+}
+
+need_rust_linters() {
+  cargo fmt --version &>/dev/null && cargo clippy --version &>/dev/null && return
+  rustup component add rustfmt clippy || fail "Install rustfmt and clippy and run make again."
+}
+
+# From 22.18 on, Node runs TypeScript files as they are.
+node_is_recent() { has node && [ "$(node -p process.features.typescript)" = strip ]; }
+
+need_node() {
+  node_is_recent && return
+  mkdir -p "$tools/bin"
+  if has micromamba; then
+    conda_package node "nodejs>=22.18,<23"
+    ln -sf ../node/bin/{node,npm,npx} "$tools/bin/"
+  elif has npm; then
+    local package
+    package=node-$(node -p '`${process.platform}-${process.arch}`.replace("darwin-arm64", "bin-$&")')
+    say "Node 22, from npm into .tools/node"
+    npm install --silent --no-save --prefix "$tools/node" "$package@22" || fail "npm could not install $package."
+    ln -sf "../node/node_modules/$package/bin/node" "$tools/bin/"
+  fi
+  hash -r
+  node_is_recent || fail "Node 22.18 or later is missing. Install it from https://nodejs.org and run make again."
+}
+
+# Prints the folder of an installed Postgres server whose major version matches the pattern.
+find_postgres() {
+  local program
+  for program in "${SYNCLINE_PG_BIN:-}/postgres" "$(command -v postgres || true)" /usr/lib/postgresql/*/bin/postgres \
+    {/opt/homebrew,/usr/local}/opt/postgresql*/bin/postgres; do
+    if [ -x "$program" ] && [[ $("$program" --version) =~ \)\ ($1)[^0-9] ]]; then
+      dirname "$program"
+      return
+    fi
+  done
+  return 1
+}
+
+need_postgres() {
+  find_postgres '[0-9]+' >/dev/null || system_package Postgres postgresql postgresql@18
+}
+
+# Makes .tools/postgres-MAJOR/bin that version's programs.
+need_postgres_version() {
+  local home=$tools/postgres-$1 bin
+  [ -x "$home/bin/postgres" ] && return
+  if bin=$(find_postgres "$1"); then
+    mkdir -p "$home"
+    ln -sfn "$bin" "$home/bin"
+  elif has micromamba; then
+    conda_package "postgres-$1" "postgresql=$1"
+  else
+    fail "The tests need Postgres $1. Install it, or install micromamba to have it fetched from conda-forge."
+  fi
+}
+
+need_pgbouncer() {
+  has pgbouncer && return
+  [ -x /usr/sbin/pgbouncer ] || system_package PgBouncer pgbouncer pgbouncer
+  # Debian puts it outside an ordinary user's PATH.
+  has pgbouncer || { mkdir -p "$tools/bin" && ln -sf /usr/sbin/pgbouncer "$tools/bin/"; }
+}
+
+# need_npm_packages example|all
+need_npm_packages() {
+  local stamp=node_modules/.installed lock scope=()
+  lock=$(cksum <package-lock.json)
+  grep -qsx -e "all $lock" -e "$1 $lock" "$stamp" && return
+  [ "$1" = all ] || scope=(--workspace examples/chat)
+  say "npm packages"
+  npm ci --loglevel error --no-audit --no-fund ${scope[@]+"${scope[@]}"}
+  echo "$1 $lock" >"$stamp"
+}
+
+case ${1:-} in
+  dev)
+    need_rust
+    need_postgres
+    need_node
+    need_npm_packages example
+    ;;
+  test)
+    need_rust
+    need_rust_linters
+    need_postgres
+    need_postgres_version 15
+    need_postgres_version 18
+    need_pgbouncer
+    has shellcheck || system_package ShellCheck shellcheck shellcheck
+    has "${SYNCLINE_CHROMIUM:-chromium}" || system_package Chromium chromium chromium
+    need_node
+    need_npm_packages all
+    ;;
+  *) fail "usage: scripts/install.sh dev|test" ;;
+esac
