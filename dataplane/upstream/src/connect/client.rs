@@ -1,0 +1,103 @@
+//! An ordinary SQL connection.
+
+use std::error::Error as _;
+use std::ops::{Deref, DerefMut};
+
+use secrecy::ExposeSecret;
+use tokio_postgres::SimpleQueryMessage;
+use tokio_postgres::config::{Config, SslMode, SslNegotiation};
+use tokio_util::task::AbortOnDropHandle;
+
+use super::transport::{Negotiated, Transport};
+use super::{CancelKey, Canceller, Login, Route, SESSION_QUERY, Session, TextRow};
+use crate::{ConnectOptions, Error, LoginError};
+
+/// A backend of our own, never one shared through a pooler. Dropping it closes the socket at
+/// once, even in the middle of a statement.
+pub struct Client {
+    driver: tokio_postgres::Client,
+    session: Session,
+    route: Route,
+    _connection: AbortOnDropHandle<Result<(), tokio_postgres::Error>>,
+}
+
+pub async fn connect(options: &ConnectOptions) -> Result<Client, Error> {
+    super::open(options).await
+}
+
+impl Client {
+    /// As `server_version_num`: 150004 for 15.4.
+    pub fn server_version(&self) -> u32 {
+        self.session.server_version
+    }
+
+    pub fn backend_pid(&self) -> i32 {
+        self.session.backend_pid
+    }
+
+    pub fn canceller(&self) -> Canceller {
+        Canceller { route: self.route.clone(), key: CancelKey::Driver(self.driver.cancel_token()) }
+    }
+}
+
+impl Login for Client {
+    async fn login(transport: Transport, route: Route) -> Result<Self, Error> {
+        let options = &route.options;
+        let mut config = Config::new();
+        config
+            .user(&options.user)
+            .dbname(&options.database)
+            .application_name(&options.application_name)
+            .options(super::startup_options(options))
+            .channel_binding(options.channel_binding)
+            // These two make the driver take the transport as it is.
+            .ssl_mode(SslMode::Require)
+            .ssl_negotiation(SslNegotiation::Direct);
+        if let Some(password) = &options.password {
+            config.password(password.expose_secret());
+        }
+        let (driver, connection) =
+            config.connect_raw(transport, Negotiated).await.map_err(login_failure)?;
+        let connection = AbortOnDropHandle::new(tokio::spawn(connection));
+        let replies = driver.simple_query(SESSION_QUERY).await?;
+        let session = Session::from_rows(&Vec::from_iter(replies.iter().filter_map(text_row)))?;
+        Ok(Self { driver, session, route, _connection: connection })
+    }
+
+    fn session(&self) -> &Session {
+        &self.session
+    }
+}
+
+impl Deref for Client {
+    type Target = tokio_postgres::Client;
+
+    fn deref(&self) -> &Self::Target {
+        &self.driver
+    }
+}
+
+impl DerefMut for Client {
+    fn deref_mut(&mut self) -> &mut Self::Target {
+        &mut self.driver
+    }
+}
+
+fn text_row(reply: &SimpleQueryMessage) -> Option<TextRow> {
+    let SimpleQueryMessage::Row(row) = reply else { return None };
+    Some((0..row.len()).map(|column| Some(row.try_get(column).ok()??.to_owned())).collect())
+}
+
+/// The driver tells these causes apart only by their text.
+fn login_failure(error: tokio_postgres::Error) -> Error {
+    let cause = error.source().map(ToString::to_string).unwrap_or_default();
+    match (&*error.to_string(), &*cause) {
+        (_, "password missing") => LoginError::NoPassword.into(),
+        (_, "server did not use channel binding") => LoginError::NoChannelBinding.into(),
+        (_, "unsupported authentication method" | "unsupported SASL mechanism") => {
+            LoginError::UnsupportedMethod.into()
+        }
+        ("authentication error", _) => LoginError::ServerProof.into(),
+        _ => error.into(),
+    }
+}

@@ -1,0 +1,133 @@
+//! A client for the replication protocol, which the ordinary driver does not speak.
+
+mod login;
+mod stream;
+mod wire;
+
+use bytes::Bytes;
+use postgres_protocol::message::backend::{DataRowBody, Message};
+use postgres_protocol::message::frontend;
+use tokio_postgres::error::SqlState;
+use tokio_postgres::fallible_iterator::FallibleIterator;
+
+pub use stream::{Feedback, ReplicationStream, StreamEvent};
+
+use crate::connect::{self, CancelKey, Login, Route, SESSION_QUERY, Session, TextRow, Transport};
+use crate::{Canceller, ConnectOptions, Error, Lsn, quote};
+use wire::{Reply, Wire};
+
+/// Runs replication commands and plain SQL. If a call is abandoned halfway, drop the client.
+pub struct ReplicationClient {
+    wire: Wire,
+    session: Session,
+    route: Route,
+    cancel_request: Bytes,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct SystemIdentity {
+    pub system_id: u64,
+    pub timeline: u32,
+    /// How far the log is flushed.
+    pub position: Lsn,
+}
+
+impl ReplicationClient {
+    pub async fn connect(options: &ConnectOptions) -> Result<Self, Error> {
+        connect::open(options).await
+    }
+
+    /// As `server_version_num`: 150004 for 15.4.
+    pub fn server_version(&self) -> u32 {
+        self.session.server_version
+    }
+
+    pub fn backend_pid(&self) -> i32 {
+        self.session.backend_pid
+    }
+
+    pub fn canceller(&self) -> Canceller {
+        Canceller {
+            route: self.route.clone(),
+            key: CancelKey::Request(self.cancel_request.clone()),
+        }
+    }
+
+    pub async fn simple_query(&mut self, sql: &str) -> Result<Vec<TextRow>, Error> {
+        query(&mut self.wire, sql).await
+    }
+
+    pub async fn identify_system(&mut self) -> Result<SystemIdentity, Error> {
+        let rows = match self.simple_query("IDENTIFY_SYSTEM").await {
+            // Something on the way dropped the replication flag.
+            Err(error) if error.is(&SqlState::SYNTAX_ERROR) => return Err(Error::Pooler),
+            rows => rows?,
+        };
+        let cell = |column: usize| rows.first()?.get(column)?.as_deref();
+        let read = || {
+            Some(SystemIdentity {
+                system_id: cell(0)?.parse().ok()?,
+                timeline: cell(1)?.parse().ok()?,
+                position: cell(2)?.parse().ok()?,
+            })
+        };
+        read().ok_or(Error::Protocol("a malformed system identity"))
+    }
+
+    /// Streams pgoutput version 1, with logical messages. Postgres starts at the slot's confirmed
+    /// position if that is later than `from`, without saying so.
+    pub async fn start(
+        mut self,
+        slot: &str,
+        from: Lsn,
+        publications: &[String],
+    ) -> Result<ReplicationStream, Error> {
+        let names: Vec<_> = publications.iter().map(|name| quote::identifier(name)).collect();
+        // The replication grammar has no backslash escapes and no E'' strings.
+        let command = format!(
+            "START_REPLICATION SLOT {} LOGICAL {from} \
+             (proto_version '1', publication_names '{}', messages 'true')",
+            quote::identifier(slot),
+            names.join(",").replace('\'', "''"),
+        );
+        self.wire.send(|out| frontend::query(&command, out)).await?;
+        match self.wire.receive().await? {
+            Reply::CopyBoth => Ok(ReplicationStream::new(self.wire, &self.session)),
+            Reply::Message(_) => Err(Error::Protocol("no stream after START_REPLICATION")),
+        }
+    }
+}
+
+impl Login for ReplicationClient {
+    async fn login(transport: Transport, route: Route) -> Result<Self, Error> {
+        let (mut wire, cancel_request) = login::login(transport, &route.options).await?;
+        let session = Session::from_rows(&query(&mut wire, SESSION_QUERY).await?)?;
+        Ok(Self { wire, session, route, cancel_request })
+    }
+
+    fn session(&self) -> &Session {
+        &self.session
+    }
+}
+
+async fn query(wire: &mut Wire, sql: &str) -> Result<Vec<TextRow>, Error> {
+    wire.send(|out| frontend::query(sql, out)).await?;
+    let mut rows = Vec::new();
+    let mut failure = None;
+    loop {
+        match wire.receive().await {
+            Ok(Reply::Message(Message::DataRow(row))) => rows.push(text_row(&row)?),
+            Ok(Reply::Message(Message::ReadyForQuery(_))) => return failure.map_or(Ok(rows), Err),
+            Ok(Reply::Message(_)) => {}
+            Ok(Reply::CopyBoth) => return Err(Error::Protocol("a stream in reply to a query")),
+            // Reading on keeps the connection usable after a failed command.
+            Err(error @ Error::Server(_)) => failure = Some(error),
+            Err(error) => return Err(failure.unwrap_or(error)),
+        }
+    }
+}
+
+fn text_row(row: &DataRowBody) -> Result<TextRow, Error> {
+    let text = |range| Some(String::from_utf8_lossy(row.buffer().get(range)?).into_owned());
+    Ok(row.ranges().map(|range| Ok(range.and_then(text))).collect()?)
+}

@@ -1,0 +1,150 @@
+//! A running logical replication stream.
+//!
+//! A task of its own sends status updates, so the server does not time us out while the reader is
+//! busy or applies backpressure.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::time::{Duration, SystemTime};
+
+use bytes::{Buf, BufMut, Bytes, BytesMut};
+use postgres_protocol::message::backend::Message;
+use postgres_protocol::message::frontend;
+use tokio::sync::Notify;
+use tokio::time::timeout;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::wire::{Reader, Reply, Wire, Writer};
+use crate::connect::Session;
+use crate::pgoutput::POSTGRES_EPOCH_US;
+use crate::{Error, Lsn};
+
+const MAX_STATUS_INTERVAL: Duration = Duration::from_secs(5);
+const MIN_STATUS_INTERVAL: Duration = Duration::from_millis(10);
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(3);
+
+pub enum StreamEvent {
+    /// One pgoutput message.
+    Data { lsn: Lsn, payload: Bytes },
+    /// Every transaction that committed before `wal_end` has been sent.
+    Keepalive { wal_end: Lsn },
+}
+
+pub struct ReplicationStream {
+    reader: Reader,
+    feedback: Feedback,
+    reporter: AbortOnDropHandle<Result<(), Error>>,
+}
+
+/// Talks back to the server without waiting for it.
+#[derive(Clone, Default)]
+pub struct Feedback(Arc<Status>);
+
+#[derive(Default)]
+struct Status {
+    confirmed: AtomicU64,
+    wants_keepalive: AtomicBool,
+    closing: AtomicBool,
+    send_now: Notify,
+}
+
+impl ReplicationStream {
+    pub(super) fn new(wire: Wire, session: &Session) -> Self {
+        let interval = match session.wal_sender_timeout {
+            Duration::ZERO => MAX_STATUS_INTERVAL,
+            limit => (limit / 4).clamp(MIN_STATUS_INTERVAL, MAX_STATUS_INTERVAL),
+        };
+        let feedback = Feedback::default();
+        let reporter = tokio::spawn(report(wire.writer, feedback.0.clone(), interval));
+        Self { reader: wire.reader, feedback, reporter: AbortOnDropHandle::new(reporter) }
+    }
+
+    pub fn feedback(&self) -> Feedback {
+        self.feedback.clone()
+    }
+
+    /// Cancel-safe. A stream has no good end: when the server stops it, that is [`Error::Closed`].
+    pub async fn next(&mut self) -> Result<StreamEvent, Error> {
+        let mut frame = match self.reader.receive().await? {
+            Reply::Message(Message::CopyData(data)) => data.into_bytes(),
+            Reply::Message(Message::CopyDone | Message::CommandComplete(_)) => {
+                return Err(Error::Closed);
+            }
+            _ => return Err(Error::Protocol("an unexpected message in the stream")),
+        };
+        match frame.try_get_u8() {
+            // The position, the end of the log and the clock, then the payload.
+            Ok(b'w') if frame.len() >= 24 => {
+                let lsn = Lsn(frame.get_u64());
+                frame.advance(16);
+                Ok(StreamEvent::Data { lsn, payload: frame })
+            }
+            // The end of the log, the clock, and whether to reply.
+            Ok(b'k') if frame.len() >= 17 => {
+                if frame[16] != 0 {
+                    self.feedback.0.send_now.notify_one();
+                }
+                Ok(StreamEvent::Keepalive { wal_end: Lsn(frame.get_u64()) })
+            }
+            _ => Err(Error::Protocol("a malformed frame in the stream")),
+        }
+    }
+
+    /// Sends the last confirmation, then waits briefly for the server to let go of the slot.
+    pub async fn close(mut self) {
+        self.feedback.0.closing.store(true, SeqCst);
+        self.feedback.0.send_now.notify_one();
+        let drain = async { while self.reader.receive().await.is_ok() {} };
+        let _ = timeout(CLOSE_TIMEOUT, async { tokio::join!(drain, &mut self.reporter) }).await;
+    }
+}
+
+impl Feedback {
+    /// Lets the server discard its log up to here. An earlier position changes nothing.
+    pub fn confirm(&self, position: Lsn) {
+        if self.0.confirmed.fetch_max(position.0, SeqCst) < position.0 {
+            self.0.send_now.notify_one();
+        }
+    }
+
+    /// Asks for a [`StreamEvent::Keepalive`], which shows that the link works both ways.
+    pub fn request_keepalive(&self) {
+        self.0.wants_keepalive.store(true, SeqCst);
+        self.0.send_now.notify_one();
+    }
+}
+
+/// A failed write just ends the task: the reader meets the same broken socket.
+async fn report(mut writer: Writer, status: Arc<Status>, interval: Duration) -> Result<(), Error> {
+    loop {
+        let _ = timeout(interval, status.send_now.notified()).await;
+        let closing = status.closing.load(SeqCst);
+        let update = status.encode();
+        let encode = |out: &mut BytesMut| {
+            frontend::CopyData::new(update)?.write(out);
+            if closing {
+                frontend::terminate(out);
+            }
+            Ok(())
+        };
+        writer.send(encode).await?;
+        if closing {
+            return Ok(());
+        }
+    }
+}
+
+impl Status {
+    fn encode(&self) -> BytesMut {
+        let now_us = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_micros() as i64;
+        let confirmed = self.confirmed.load(SeqCst);
+        let mut update = BytesMut::new();
+        update.put_u8(b'r');
+        // Written, flushed and applied.
+        (0..3).for_each(|_| update.put_u64(confirmed));
+        update.put_i64(now_us - POSTGRES_EPOCH_US);
+        update.put_u8(self.wants_keepalive.swap(false, SeqCst).into());
+        update
+    }
+}
