@@ -9,10 +9,19 @@ pub struct ReplicationStatus {
     pub phase: ReplicationPhase,
     /// What stands in the way, most serious first.
     pub problems: Vec<Problem>,
+    /// How long the last heartbeat took from Postgres to the replica, or has taken so far.
     pub lag_ms: Option<u64>,
+    pub slot: Option<String>,
     pub retained_wal_bytes: Option<u64>,
+    /// How much more WAL the slot may retain before it is given up.
+    pub wal_headroom_bytes: Option<u64>,
     /// Present while tables are being copied.
     pub copy: Option<CopyProgress>,
+    pub tables: Vec<TableStatus>,
+    pub not_synced: Vec<NotSynced>,
+    /// Why every table was last copied again, if that has happened since the process started.
+    pub last_recopy: Option<Problem>,
+    pub counters: ReplicationCounters,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -20,7 +29,7 @@ pub struct ReplicationStatus {
 pub enum ReplicationPhase {
     #[default]
     Connecting,
-    /// The first copy: there is nothing to serve yet.
+    /// Every table is being copied. Older data is served meanwhile, if there is any.
     Copying,
     Streaming,
     /// Not advancing, for the first reason in `problems`.
@@ -46,4 +55,48 @@ pub struct CopyProgress {
     pub bytes: u64,
     pub estimated_rows: Option<u64>,
     pub seconds_left: Option<u64>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct TableStatus {
+    pub name: String,
+    pub rows: u64,
+    /// Columns that clients do not get, because of their type or because they are generated.
+    pub skipped_columns: Vec<String>,
+    /// Whether a new copy is about to replace this one.
+    pub repairing: bool,
+    /// When a comparison with Postgres last found no difference.
+    pub verified_at: Option<jiff::Timestamp>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct NotSynced {
+    pub table: String,
+    /// Stable, in snake case.
+    pub code: String,
+    pub reason: String,
+    pub fix: String,
+}
+
+/// Totals since the process started.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct ReplicationCounters {
+    /// Upstream transactions that changed synced tables.
+    pub transactions: u64,
+    pub row_changes: u64,
+    /// Tables copied, for any reason.
+    pub table_copies: u64,
+    /// Copies abandoned so that the customer's DDL could proceed.
+    pub yielded_copies: u64,
+    /// Times that the stream could not be continued, so every table was copied again.
+    pub recopies: u64,
+    /// Attempts to replicate that ended in an error.
+    pub failures: u64,
+    pub slots_given_up: u64,
+    pub verified_rows: u64,
+    /// Rows that verification found to differ from Postgres.
+    pub verification_differences: u64,
 }
