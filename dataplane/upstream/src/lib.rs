@@ -1,13 +1,21 @@
 //! Everything that talks to the customer's Postgres.
 
+pub mod activity;
+pub mod app_tables;
+pub mod catalog;
 mod connect;
+pub mod copy;
 mod decode;
 mod error;
 mod lsn;
 mod options;
 pub mod pgoutput;
+pub mod publication;
 pub mod quote;
 mod replication;
+mod scope;
+pub mod slot;
+mod teardown;
 
 pub use connect::{Canceller, Client, connect};
 pub use decode::{Converter, CopyRow, CopySplitter, PgType, ValueError};
@@ -17,3 +25,6 @@ pub use options::{ConnectOptions, ParseError};
 pub use replication::{
     Feedback, ReplicationClient, ReplicationStream, StreamEvent, SystemIdentity,
 };
+pub use scope::Scope;
+pub use teardown::{TeardownError, teardown};
+pub use tokio_postgres::error::SqlState;

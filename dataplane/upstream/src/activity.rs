@@ -1,0 +1,63 @@
+//! Who is waiting for whom in the customer's database.
+
+use std::time::Duration;
+
+use crate::{Client, Error};
+
+/// A transaction that we are waiting for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Blocker {
+    pub xid: u32,
+    /// A prepared transaction has none.
+    pub pid: Option<i32>,
+    /// Postgres shows it only for roles whose statistics we may read.
+    pub age: Option<Duration>,
+}
+
+/// The open transactions that may have written to these relations, oldest first.
+///
+/// A writer keeps its locks until every new snapshot sees its commit, so this also lists one
+/// that is already in the WAL and is waiting for a synchronous standby.
+pub async fn writers(client: &Client, relations: &[u32]) -> Result<Vec<Blocker>, Error> {
+    // Prepared transactions all count: their locks change hands while `pg_locks` is read.
+    let condition = "x.pid IS NULL OR x.virtualtransaction IN (
+        SELECT virtualtransaction FROM locks
+        WHERE relation = any($1) AND mode NOT IN ('AccessShareLock', 'RowShareLock')
+          AND database = (SELECT oid FROM pg_database WHERE datname = current_database()))";
+    transactions(client, condition, &relations).await
+}
+
+/// The transactions that a backend is waiting for, oldest first.
+pub async fn blockers_of(client: &Client, pid: i32) -> Result<Vec<Blocker>, Error> {
+    transactions(client, "coalesce(x.pid, 0) = any(pg_blocking_pids($1))", &pid).await
+}
+
+async fn transactions(
+    client: &Client,
+    condition: &str,
+    parameter: &(dyn tokio_postgres::types::ToSql + Sync),
+) -> Result<Vec<Blocker>, Error> {
+    let query = format!(
+        "WITH locks AS MATERIALIZED (SELECT * FROM pg_locks WHERE granted)
+         SELECT x.transactionid::text::oid, x.pid, extract(epoch FROM now() - a.xact_start)::int8
+         FROM locks x LEFT JOIN pg_stat_activity a ON a.pid = x.pid
+         WHERE x.locktype = 'transactionid' AND x.mode = 'ExclusiveLock' AND ({condition})
+         ORDER BY age(x.transactionid) DESC"
+    );
+    let blocker = |row: &tokio_postgres::Row| {
+        let seconds: Option<i64> = row.try_get(2)?;
+        let age = seconds.map(|seconds| Duration::from_secs(seconds.max(0).cast_unsigned()));
+        Ok(Blocker { xid: row.try_get(0)?, pid: row.try_get(1)?, age })
+    };
+    client.query(&query, &[parameter]).await?.iter().map(blocker).collect()
+}
+
+/// Ends one of our own backends if anything is waiting for a table that it has locked, because
+/// the customer's writes queue behind their DDL. Returns whether it did.
+pub async fn end_if_blocking(client: &Client, pid: i32) -> Result<bool, Error> {
+    let query = "SELECT pg_terminate_backend($1) WHERE EXISTS (
+        SELECT FROM pg_locks
+        WHERE CASE WHEN NOT granted AND locktype = 'relation'
+          THEN $1 = any(pg_blocking_pids(pid)) END)";
+    Ok(client.query_opt(query, &[&pid]).await?.is_some())
+}

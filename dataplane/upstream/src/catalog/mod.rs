@@ -1,0 +1,218 @@
+//! Which tables can be synced and how, read from Postgres's catalog without locking any.
+
+mod describe;
+mod raw;
+mod reason;
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use syncline_query::{Column, Table, TableId};
+
+use crate::scope::CLIENT_SCHEMAS_TABLE;
+use crate::{Client, Error, PgType, Scope};
+use describe::Candidate;
+use reason::Reason;
+
+/// A table as Postgres publishes it, and the way its rows are stored in the replica.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SourceTable {
+    pub oid: u32,
+    /// As clients name it.
+    pub name: String,
+    /// Qualified and quoted.
+    pub sql_name: String,
+    pub partitioned: bool,
+    /// The relations that hold its rows: itself, or its partitions.
+    pub leaves: Vec<u32>,
+    /// The relations that the stream names for its changes.
+    pub streams_as: Vec<u32>,
+    /// The publication entries whose row filters select its rows. With none, all rows are.
+    pub filters: Vec<u32>,
+    /// The replica's columns. A key column whose values could collide once converted appears a
+    /// second time, hidden and as text.
+    pub columns: Vec<SourceColumn>,
+    pub key: Vec<usize>,
+    /// Whether two rows may share the key in the middle of a transaction.
+    pub key_is_deferrable: bool,
+    pub unique_keys: Vec<Vec<usize>>,
+    pub skipped_columns: Vec<String>,
+    /// Changes with everything that can alter rows without a trace in the stream. A copy made
+    /// under one fingerprint is good for as long as the table has it, whatever is renamed.
+    pub fingerprint: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SourceColumn {
+    pub name: String,
+    /// Its place among the published columns.
+    pub position: usize,
+    pub type_oid: u32,
+    pub pg_type: PgType,
+}
+
+impl SourceTable {
+    pub fn to_table(&self, id: TableId) -> Table {
+        let column = |c: &SourceColumn| Column { name: c.name.clone(), kind: c.pg_type.kind() };
+        Table {
+            id,
+            name: self.name.clone(),
+            columns: self.columns.iter().map(column).collect(),
+            key: self.key.clone(),
+            unique_keys: self.unique_keys.clone(),
+        }
+    }
+
+    /// What to select from. `ONLY` leaves out tables that inherit from this one.
+    pub(crate) fn sql_source(&self) -> String {
+        format!("{}{}", if self.partitioned { "" } else { "ONLY " }, self.sql_name)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Unsynced {
+    pub table: String,
+    /// Stable, in snake case.
+    pub code: &'static str,
+    pub reason: String,
+    pub fix: String,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Survey {
+    /// Published, and ready to be copied.
+    pub tables: Vec<Arc<SourceTable>>,
+    /// Published, so a copy made earlier can follow them, but our role cannot copy them now.
+    /// They are in `unsynced` too.
+    pub unreadable: Vec<Arc<SourceTable>>,
+    /// Yet to be added to our publication.
+    pub joining: Vec<Arc<SourceTable>>,
+    /// The SQL names of tables to take out of our publication.
+    pub leaving: Vec<String>,
+    pub unsynced: Vec<Unsynced>,
+    /// The customer's publications that do not exist.
+    pub missing_publications: Vec<String>,
+    /// The oids of the publications that do, ours included.
+    pub publications: Vec<u32>,
+    /// The planner's guess at each table's rows, by oid.
+    pub estimated_rows: HashMap<u32, u64>,
+}
+
+pub async fn survey(client: &Client, scope: &Scope) -> Result<Survey, Error> {
+    let mut schemas = vec![scope.app_schema()];
+    schemas.extend(scope.publications.is_empty().then(|| "public".to_owned()));
+    let publications = scope.all_publications();
+    let row = client.query_one(include_str!("read.sql"), &[&publications, &schemas]).await?;
+    let catalog = serde_json::from_str(row.try_get(0)?)
+        .map_err(|_| Error::Protocol("the catalog has an unknown shape"))?;
+    Ok(classify(&catalog, scope, client.server_version()))
+}
+
+/// Stays the same while the definitions of tables and publications do. Roles are not covered.
+pub async fn digest(client: &Client) -> Result<String, Error> {
+    Ok(client.query_one(include_str!("digest.sql"), &[]).await?.try_get(0)?)
+}
+
+fn classify(catalog: &raw::Catalog, scope: &Scope, server_version: u32) -> Survey {
+    let own_name = scope.own_publication();
+    let future_own = raw::Publication {
+        oid: 0,
+        stamp: String::new(),
+        name: own_name.clone(),
+        all_tables: false,
+        via_root: true,
+        all_actions: true,
+        generated: server_version >= 180000,
+        schemas: HashMap::new(),
+        tables: HashMap::new(),
+    };
+    let own = catalog.publications.iter().find(|p| p.name == own_name).unwrap_or(&future_own);
+    let theirs: Vec<_> = catalog.publications.iter().filter(|p| p.name != own_name).collect();
+    let mut survey = Survey {
+        publications: catalog.publications.iter().map(|p| p.oid).collect(),
+        missing_publications: scope.publications.clone(),
+        ..Survey::default()
+    };
+    survey.missing_publications.retain(|name| catalog.publications.iter().all(|p| p.name != *name));
+
+    let family = Family::new(&catalog.relations);
+    let app_tables = scope.app_tables();
+    let mut staying = HashSet::new();
+    for relation in &catalog.relations {
+        let name = relation.client_name();
+        let is_ours = relation.parent.is_none()
+            && (app_tables.contains(&name)
+                || scope.publications.is_empty() && relation.schema == "public");
+        let in_theirs = |relation| theirs.iter().any(|p| p.includes(relation));
+        let is_theirs = in_theirs(relation) && !family.ancestors(relation).any(in_theirs);
+        if !(is_ours || is_theirs) || relation.name == CLIENT_SCHEMAS_TABLE {
+            continue;
+        }
+        let listed = is_ours && own.includes(relation);
+        let joins = is_ours && !listed && !is_theirs;
+        let mut publications: Vec<_> =
+            theirs.iter().copied().filter(|p| p.includes(relation)).collect();
+        publications.extend((listed || joins).then_some(own));
+        let candidate = Candidate {
+            catalog,
+            relation,
+            descendants: family.descendants(relation),
+            publications,
+            is_ours,
+            server_version,
+        };
+        let mut refuse = |reason: Reason| survey.unsynced.push(reason.explain(relation, catalog));
+        let table = match candidate.describe() {
+            Ok(table) => Arc::new(table),
+            Err(reason) => {
+                refuse(reason);
+                continue;
+            }
+        };
+        survey.estimated_rows.insert(table.oid, candidate.estimated_rows());
+        staying.extend(listed.then_some(table.oid));
+        match (joins, candidate.unreadable(&table)) {
+            (true, _) if !relation.owned => refuse(Reason::NotOwner),
+            (true, Some(reason)) => refuse(reason),
+            (true, None) => survey.joining.push(table),
+            (false, None) => survey.tables.push(table),
+            (false, Some(reason)) => {
+                refuse(reason);
+                survey.unreadable.push(table);
+            }
+        }
+    }
+    let leaves = |r: &&raw::Relation| own.includes(r) && !staying.contains(&r.oid);
+    survey.leaving = catalog.relations.iter().filter(leaves).map(|r| r.sql_name()).collect();
+    survey.unsynced.sort_by(|a, b| a.table.cmp(&b.table));
+    survey
+}
+
+/// Which relations are partitions of which.
+struct Family<'a> {
+    by_oid: HashMap<u32, &'a raw::Relation>,
+    children: HashMap<u32, Vec<&'a raw::Relation>>,
+}
+
+impl<'a> Family<'a> {
+    fn new(relations: &'a [raw::Relation]) -> Self {
+        let mut children = HashMap::<_, Vec<_>>::new();
+        for relation in relations {
+            if let Some(parent) = relation.parent {
+                children.entry(parent).or_default().push(relation);
+            }
+        }
+        Self { by_oid: relations.iter().map(|r| (r.oid, r)).collect(), children }
+    }
+
+    fn ancestors(&self, relation: &raw::Relation) -> impl Iterator<Item = &'a raw::Relation> {
+        let parent = |relation: &raw::Relation| self.by_oid.get(&relation.parent?).copied();
+        std::iter::successors(parent(relation), move |relation| parent(relation))
+    }
+
+    fn descendants(&self, relation: &raw::Relation) -> Vec<&'a raw::Relation> {
+        let children = self.children.get(&relation.oid).into_iter().flatten();
+        children.flat_map(|&child| [vec![child], self.descendants(child)].concat()).collect()
+    }
+}

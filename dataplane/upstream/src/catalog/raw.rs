@@ -1,0 +1,150 @@
+//! The rows of Postgres's catalog, as `read.sql` returns them.
+
+use std::collections::HashMap;
+
+use serde::Deserialize;
+
+use crate::PgType;
+
+#[derive(Deserialize)]
+pub struct Catalog {
+    pub role: String,
+    pub publications: Vec<Publication>,
+    pub types: HashMap<u32, Type>,
+    pub relations: Vec<Relation>,
+}
+
+#[derive(Deserialize)]
+pub struct Publication {
+    pub oid: u32,
+    /// Changes with its options.
+    pub stamp: String,
+    pub name: String,
+    pub all_tables: bool,
+    pub via_root: bool,
+    pub all_actions: bool,
+    pub generated: bool,
+    /// The oid of each schema's entry, by the schema's.
+    pub schemas: HashMap<u32, u32>,
+    pub tables: HashMap<u32, Entry>,
+}
+
+#[derive(Deserialize)]
+pub struct Entry {
+    pub oid: u32,
+    pub filtered: bool,
+    pub columns: Option<Vec<i16>>,
+}
+
+#[derive(Deserialize)]
+pub struct Type {
+    pub name: String,
+    pub base: Option<u32>,
+    pub element: Option<u32>,
+    /// For an enum: changes with its labels.
+    pub labels: Option<String>,
+}
+
+#[derive(Deserialize)]
+pub struct Relation {
+    pub oid: u32,
+    pub schema_oid: u32,
+    pub schema: String,
+    pub name: String,
+    pub partitioned: bool,
+    pub logged: bool,
+    pub file: u32,
+    pub identity: char,
+    pub estimated_rows: u64,
+    pub parent: Option<u32>,
+    /// Changes when a partition is attached again.
+    pub attached: Option<String>,
+    /// Changes when the table moves between schemas.
+    pub moved: Option<String>,
+    pub owner: String,
+    pub owned: bool,
+    pub schema_usable: bool,
+    pub row_security: bool,
+    pub columns: Vec<Column>,
+    /// Valid ones over plain columns and all rows.
+    pub unique_indexes: Vec<Index>,
+}
+
+#[derive(Deserialize)]
+pub struct Column {
+    pub number: i16,
+    pub name: String,
+    pub type_oid: u32,
+    /// Empty, `s` for stored or `v` for virtual.
+    pub generated: String,
+    pub not_null: bool,
+    pub readable: bool,
+}
+
+#[derive(Deserialize)]
+pub struct Index {
+    pub name: String,
+    pub columns: Vec<i16>,
+    pub primary: bool,
+    pub identity: bool,
+    pub immediate: bool,
+}
+
+impl Catalog {
+    /// How to decode a type, if it is supported, and the state of the enum beneath it, if any.
+    pub fn resolve(&self, oid: u32) -> (Option<PgType>, &str) {
+        match (PgType::builtin(oid), self.types.get(&oid)) {
+            (Some(builtin), _) => (Some(builtin), ""),
+            (_, None) => (None, ""),
+            (_, Some(Type { labels: Some(labels), .. })) => (Some(PgType::TEXT), labels),
+            (_, Some(Type { base: Some(base), .. })) => self.resolve(*base),
+            (_, Some(Type { element: Some(element), .. })) => {
+                let (element, labels) = self.resolve(*element);
+                (element.map(PgType::array), labels)
+            }
+            (_, Some(other)) => (PgType::extension(&other.name), ""),
+        }
+    }
+}
+
+impl Publication {
+    /// Whether it names the relation itself, as opposed to a table that it is a partition of.
+    pub fn includes(&self, relation: &Relation) -> bool {
+        self.tables.contains_key(&relation.oid) || self.includes_schema_of(relation)
+    }
+
+    pub fn includes_schema_of(&self, relation: &Relation) -> bool {
+        self.all_tables || self.schemas.contains_key(&relation.schema_oid)
+    }
+}
+
+impl Relation {
+    pub fn client_name(&self) -> String {
+        match self.schema.as_str() {
+            "public" => self.name.clone(),
+            schema => format!("{schema}.{}", self.name),
+        }
+    }
+
+    pub fn sql_name(&self) -> String {
+        crate::quote::qualified(&self.schema, &self.name)
+    }
+
+    pub fn column(&self, number: i16) -> Option<&Column> {
+        self.columns.iter().find(|column| column.number == number)
+    }
+
+    /// Whether Postgres logs these columns of a row that is updated or deleted.
+    pub fn identity_covers(&self, names: &[&str]) -> bool {
+        let covers = |index: &Index| {
+            let logged = || index.columns.iter().filter_map(|&number| self.column(number));
+            index.immediate && names.iter().all(|&name| logged().any(|column| column.name == name))
+        };
+        match self.identity {
+            'f' => true,
+            'd' => self.unique_indexes.iter().any(|index| index.primary && covers(index)),
+            'i' => self.unique_indexes.iter().any(|index| index.identity && covers(index)),
+            _ => false,
+        }
+    }
+}

@@ -1,0 +1,74 @@
+-- One statement, so one snapshot. It calls nothing that locks a table, so it answers during a migration.
+-- $1: publication names. $2: schemas whose tables are candidates for our own publication.
+with recursive pub as (
+  select * from pg_publication where pubname = any($1::text[])
+), member(oid) as (
+  select c.oid from pg_class c join pg_namespace n on n.oid = c.relnamespace
+  where c.relkind in ('r', 'p') and c.oid >= 16384 and c.relpersistence <> 't' and (
+    n.nspname = any($2::text[])
+    or exists (select from pub where puballtables)
+    or c.oid in (select prrelid from pg_publication_rel join pub on pub.oid = prpubid)
+    or n.oid in (select pnnspid from pg_publication_namespace join pub on pub.oid = pnpubid))
+  union
+  select c.oid from member m
+  join pg_inherits i on i.inhparent = m.oid
+  join pg_class c on c.oid = i.inhrelid and c.relispartition
+), used_type(oid) as (
+  select atttypid from pg_attribute join member m on m.oid = attrelid where attnum > 0 and not attisdropped
+  union
+  select case t.typtype when 'd' then t.typbasetype else t.typelem end from used_type u join pg_type t on t.oid = u.oid
+)
+select json_build_object(
+  'role', current_user,
+  'publications', array(
+    select json_build_object(
+      'oid', p.oid::int8, 'stamp', p.xmin::text, 'name', p.pubname, 'all_tables', p.puballtables,
+      'via_root', p.pubviaroot, 'all_actions', p.pubinsert and p.pubupdate and p.pubdelete and p.pubtruncate,
+      'generated', coalesce(to_jsonb(p) ->> 'pubgencols' = 's', false),
+      'schemas', (select coalesce(json_object_agg(pnnspid, s.oid::int8), '{}')
+                  from pg_publication_namespace s where pnpubid = p.oid),
+      'tables', (select coalesce(json_object_agg(prrelid, json_build_object(
+                   'oid', r.oid::int8, 'filtered', prqual is not null, 'columns', prattrs::int2[])), '{}')
+                 from pg_publication_rel r where prpubid = p.oid))
+    from pg_publication p where pubname = any($1::text[]) order by p.pubname),
+  'types', (
+    select coalesce(json_object_agg(t.oid, json_build_object(
+      'name', t.typname,
+      'base', nullif(t.typbasetype::int8, 0),
+      'element', case when t.typtype = 'b' and t.typinput = 'array_in'::regproc then t.typelem::int8 end,
+      'labels', case t.typtype when 'e' then (
+        select coalesce(sum(hashtextextended(e.oid || ':' || e.xmin::text, 0)), 0)::text
+        from pg_enum e where enumtypid = t.oid) end)), '{}')
+    from pg_type t join used_type u on u.oid = t.oid),
+  'relations', array(
+    select json_build_object(
+      'oid', c.oid::int8, 'schema_oid', n.oid::int8, 'schema', n.nspname, 'name', c.relname,
+      'partitioned', c.relkind = 'p', 'logged', c.relpersistence = 'p' and c.relkind <> 'f',
+      'file', c.relfilenode::int8, 'identity', c.relreplident, 'estimated_rows', greatest(c.reltuples, 0)::int8,
+      'parent', i.inhparent::int8, 'attached', i.xmin::text || i.inhdetachpending,
+      'moved', (select min(d.xmin::text) from pg_depend d
+                where d.classid = 'pg_class'::regclass and d.objid = c.oid and d.refclassid = 'pg_namespace'::regclass),
+      'owner', pg_get_userbyid(c.relowner), 'owned', pg_has_role(c.relowner, 'usage'),
+      'schema_usable', coalesce(has_schema_privilege(n.oid, 'usage'), false),
+      'row_security', row_security_active(c.oid),
+      'columns', array(
+        select json_build_object(
+          'number', a.attnum, 'name', a.attname, 'type_oid', a.atttypid::int8, 'generated', a.attgenerated,
+          'not_null', a.attnotnull and not exists (
+            select from pg_constraint k
+            where k.conrelid = c.oid and k.contype = 'n' and not k.convalidated and k.conkey[1] = a.attnum),
+          'readable', coalesce(has_column_privilege(c.oid, a.attnum, 'select'), false))
+        from pg_attribute a where a.attrelid = c.oid and a.attnum > 0 and not a.attisdropped order by a.attnum),
+      'unique_indexes', array(
+        select json_build_object(
+          'name', (select relname from pg_class where oid = x.indexrelid),
+          'columns', (x.indkey::int2[])[0:x.indnkeyatts - 1],
+          'primary', x.indisprimary, 'identity', x.indisreplident, 'immediate', x.indimmediate)
+        from pg_index x
+        where x.indrelid = c.oid and x.indisunique and x.indisvalid and x.indpred is null and x.indexprs is null))
+    from member m
+    join pg_class c on c.oid = m.oid
+    join pg_namespace n on n.oid = c.relnamespace
+    left join pg_inherits i on i.inhrelid = c.oid and c.relispartition
+    order by c.oid)
+)::text

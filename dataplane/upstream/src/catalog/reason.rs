@@ -1,0 +1,103 @@
+//! Why a table is not synced, and what fixes it.
+
+use super::Unsynced;
+use super::raw::{Catalog, Relation};
+use crate::quote::identifier;
+
+/// The strings are SQL names of tables, or plain names of publications.
+pub enum Reason {
+    NoKey,
+    UnsupportedKey,
+    NoIdentity { leaf: String, identity: String },
+    GeneratedInIdentity(String),
+    NotLogged(String),
+    DottedName,
+    PartialPublication(String),
+    UnevenPartitions(String),
+    ConflictingColumns,
+    NotOwner,
+    NoSelect,
+    RowSecurity,
+}
+
+impl Reason {
+    pub fn explain(self, relation: &Relation, catalog: &Catalog) -> Unsynced {
+        let (table, role) = (relation.sql_name(), identifier(&catalog.role));
+        let (code, reason, fix) = match self {
+            Self::NoKey => (
+                "no_key",
+                "it has no primary key among its published columns",
+                format!("ALTER TABLE {table} ADD PRIMARY KEY (...);"),
+            ),
+            Self::UnsupportedKey => (
+                "unsupported_key",
+                "its keys use types that clients cannot hold",
+                format!(
+                    "ALTER TABLE {table} ADD COLUMN sync_id uuid NOT NULL UNIQUE \
+                     DEFAULT gen_random_uuid();"
+                ),
+            ),
+            Self::NoIdentity { leaf, identity } => (
+                "no_replica_identity",
+                "its replica identity does not include a key, so Postgres cannot publish updates",
+                format!("ALTER TABLE {leaf} REPLICA IDENTITY {identity};"),
+            ),
+            Self::GeneratedInIdentity(leaf) => (
+                "no_replica_identity",
+                "its replica identity includes a generated column that is not published",
+                format!("ALTER TABLE {leaf} REPLICA IDENTITY DEFAULT;"),
+            ),
+            Self::NotLogged(leaf) => (
+                "not_logged",
+                "it or one of its partitions is unlogged or foreign, so its changes are not in \
+                 the WAL",
+                format!("ALTER TABLE {leaf} SET LOGGED;"),
+            ),
+            Self::DottedName => (
+                "ambiguous_name",
+                "clients would read the dot in its name as a schema",
+                format!("ALTER TABLE {table} RENAME TO ...;"),
+            ),
+            Self::PartialPublication(name) => (
+                "partial_publication",
+                "its publication leaves out some kinds of change",
+                format!(
+                    "ALTER PUBLICATION {} SET (publish = 'insert, update, delete, truncate');",
+                    identifier(&name)
+                ),
+            ),
+            Self::UnevenPartitions(name) => (
+                "uneven_partitions",
+                "its partitions are published with filters or columns of their own",
+                format!(
+                    "ALTER PUBLICATION {} SET (publish_via_partition_root = true);",
+                    identifier(&name)
+                ),
+            ),
+            Self::ConflictingColumns => (
+                "conflicting_columns",
+                "two publications publish different columns of it, which Postgres cannot stream",
+                format!("ALTER PUBLICATION ... DROP TABLE {table};"),
+            ),
+            Self::NotOwner => (
+                "not_owner",
+                "only its owner can add it to a publication",
+                format!("GRANT {} TO {role};", identifier(&relation.owner)),
+            ),
+            Self::NoSelect => (
+                "no_select",
+                "our role may not read it",
+                format!(
+                    "GRANT USAGE ON SCHEMA {} TO {role}; GRANT SELECT ON {table} TO {role};",
+                    identifier(&relation.schema)
+                ),
+            ),
+            Self::RowSecurity => (
+                "row_security",
+                "row-level security would hide rows from the copy",
+                format!("ALTER ROLE {role} BYPASSRLS;"),
+            ),
+        };
+        Unsynced { table: relation.client_name(), code, reason: reason.to_owned(), fix }
+    }
+}
