@@ -1,4 +1,35 @@
-//! The versioned row store.
+//! The versioned row store: tables that can be read as of any recent version.
+//!
+//! SQLite serves as an ordered store. It never sees a column: rows are blobs, and keys and indexes
+//! are blobs that sort as clients sort. Every call blocks.
 
-#[derive(Clone)]
-pub struct Replica;
+mod build;
+mod changes;
+mod commit;
+mod error;
+mod file;
+mod index;
+mod janitor;
+mod log;
+mod plan;
+mod reader;
+mod replay;
+mod replica;
+mod rows;
+mod snapshot;
+mod sort;
+mod state;
+mod transaction;
+mod trim;
+mod writer;
+
+pub use commit::Durability;
+pub use error::{Error, Result};
+pub use file::FORMAT;
+pub use log::{LogCursor, Position};
+pub use reader::Reader;
+pub use replay::{Replayed, Replayer};
+pub use replica::{Options, Replica};
+pub use snapshot::Download;
+pub use state::TableSize;
+pub use transaction::Transaction;

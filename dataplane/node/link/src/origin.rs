@@ -9,7 +9,8 @@ use tokio::sync::{mpsc, oneshot, watch};
 /// The newest version that clients may see.
 #[derive(Clone)]
 pub struct Head {
-    /// Changes only with the epoch. The one it replaces stays readable while it is held.
+    /// Changes with the epoch, and within one when a worker takes a new snapshot: compare with
+    /// [`Replica::is`]. The one it replaces stays readable while it is held.
     pub replica: Replica,
     pub version: Version,
     /// When Postgres committed the oldest transaction in this version, by its clock.
@@ -40,6 +41,11 @@ pub enum Request {
     LoadSchema {
         hash: u64,
         reply: oneshot::Sender<Option<String>>,
+    },
+    /// A worker holds history that the coordinator lacks, so it cannot follow until the
+    /// coordinator starts an epoch later than `after`.
+    NewEpoch {
+        after: u64,
     },
 }
 

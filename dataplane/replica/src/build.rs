@@ -1,0 +1,300 @@
+//! Building indexes without holding up commits.
+//!
+//! An index is first registered, so that writes maintain it. Then the rows that were there are
+//! sorted on a reading connection and stored in short transactions. An entry whose row was written
+//! meanwhile is taken from the row as it is now.
+
+use std::sync::Arc;
+
+use rusqlite::Connection;
+use syncline_query::{IndexSpec, Row, SortColumn, TableId};
+
+use crate::file::{blob, first, run, unsigned};
+use crate::index::{Index, IndexKind};
+use crate::janitor::in_slices;
+use crate::log::Op;
+use crate::plan::Shape;
+use crate::replica::Shared;
+use crate::rows::{self, read_found};
+use crate::sort::{Entry, Sorted, Sorter};
+use crate::state::{Layout, Phase};
+use crate::transaction::SMALL_TABLE;
+use crate::{Durability, Error, Replica, Result, Transaction};
+
+const RUN_BYTES: usize = 16 << 20;
+/// How many rows one read transaction of a build covers.
+const READ_ROWS: i64 = 8192;
+
+type Wanted = (IndexKind, Vec<SortColumn>);
+
+impl Replica {
+    /// Whether scans of this shape already pass only the rows they return, at any version.
+    /// Asking keeps the indexes that serve it from being evicted.
+    pub fn has_index(&self, spec: &IndexSpec) -> bool {
+        self.missing(spec).is_empty()
+    }
+
+    /// Builds the indexes that are missing, evicting those unused for longest if need be.
+    pub fn ensure_indexes(&self, specs: &[IndexSpec]) -> Result<()> {
+        for spec in specs.iter().filter(|spec| !self.has_index(spec)) {
+            let _turn = BuildTurn::wait(self.shared(), spec.table);
+            for wanted in self.missing(spec) {
+                match self.build(spec.table, wanted) {
+                    // It was trimmed meanwhile, and needs no index.
+                    Err(Error::NoTable(_)) => break,
+                    other => other?,
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Readies a filled shadow table to be swapped in: builds its key, and the indexes of the
+    /// listed table of the same name. Without it, the first use of the key builds it at once.
+    pub fn prepare(&self, table: TableId) -> Result<()> {
+        let mut tx = self.begin()?;
+        tx.writable(table)?;
+        tx.log.push(&tx.db, Op::Prepare, table, &[])?;
+        tx.commit(Durability::Unsynced)?;
+        self.prepare_unlogged(table)
+    }
+
+    pub(crate) fn prepare_unlogged(&self, table: TableId) -> Result<()> {
+        let turn = BuildTurn::wait(self.shared(), table);
+        let layout = self.layout(table).ok_or(Error::NoTable(table))?;
+        if !layout.keyed {
+            self.build_key(&layout)?;
+        }
+        drop(turn);
+        let listed = self.catalog().tables.get(&layout.table.name).map(|listed| listed.id);
+        let model = listed.and_then(|listed| self.layout(listed));
+        model.map_or(Ok(()), |model| self.build_like(table, &model))
+    }
+
+    pub(crate) fn build_like(&self, table: TableId, model: &Layout) -> Result<()> {
+        let _turn = BuildTurn::wait(self.shared(), table);
+        let heir = self.layout(table).ok_or(Error::NoTable(table))?;
+        inheritance(&heir, model).into_iter().try_for_each(|wanted| self.build(table, wanted))
+    }
+
+    pub(crate) fn layout(&self, table: TableId) -> Option<Arc<Layout>> {
+        self.shared().state.read().tables.get(&table).map(|stored| stored.layout.clone())
+    }
+
+    fn missing(&self, spec: &IndexSpec) -> Vec<Wanted> {
+        let layout = self.layout(spec.table).filter(|layout| layout.keyed);
+        let missing = |l: Arc<Layout>| Shape::new(&l.table, &spec.equal, &spec.order).missing(&l);
+        layout.map(missing).unwrap_or_default()
+    }
+
+    fn build(&self, table: TableId, (kind, columns): Wanted) -> Result<()> {
+        let shared = self.shared();
+        let mut tx = self.begin()?;
+        tx.abandon_builds(table)?;
+        let index = tx.create_index(kind, columns, false)?;
+        index.track_suspects(true);
+        tx.touch(table)?.layout_mut().building.push(index.clone());
+        let last = last_id(&tx.db, table, kind)?;
+        tx.commit(Durability::Unsynced)?;
+
+        let fill = || {
+            let mut sorted = sort(shared, &self.connect()?.db, table, &index, 0, last)?;
+            in_slices(shared, |tx| {
+                tx.touch(table)?;
+                let Some(entry) = sorted.pop()? else {
+                    return tx.adopt_index(table, index.clone()).map(|()| false);
+                };
+                tx.store_entry(table, &index, entry).map(|()| true)
+            })
+        };
+        let outcome = fill();
+        index.track_suspects(false);
+        if outcome.is_err() {
+            // If this fails too, the table's next build or a restart clears it away.
+            let _ = in_slices(shared, |tx| tx.abandon_builds(table).map(|()| false));
+        }
+        outcome.map_err(|error| self.layout(table).map_or(Error::NoTable(table), |_| error))
+    }
+
+    fn build_key(&self, layout: &Layout) -> Result<()> {
+        let (shared, table, reader) = (self.shared(), layout.table.id, self.connect()?);
+        let last = last_id(&reader.db, table, IndexKind::Live)?;
+        let mut sorted = sort(shared, &reader.db, table, &layout.key, 0, last)?;
+        in_slices(shared, |tx| {
+            if tx.writable(table)?.keyed {
+                return Ok(false);
+            }
+            match sorted.pop()? {
+                Some(entry) => tx.store_key(layout, entry).map(|()| true),
+                None => tx.finish_key(layout, last).map(|()| false),
+            }
+        })
+    }
+}
+
+impl Transaction {
+    /// The layout of a writable table, once it has its key.
+    pub(crate) fn need_key(&mut self, table: TableId) -> Result<Arc<Layout>> {
+        let layout = self.writable(table)?;
+        if layout.phase == Phase::Shadow {
+            self.log.need_prepared(table);
+        }
+        if layout.keyed {
+            return Ok(layout);
+        }
+        self.finish_key(&layout, 0)?;
+        self.writable(table)
+    }
+
+    /// Gives a small table the indexes of the one that it replaces.
+    pub(crate) fn inherit_indexes(&mut self, table: TableId, from: TableId) -> Result<()> {
+        let model = self.touch(from)?.stored.layout.clone();
+        let heir = self.touch(table)?.stored.clone();
+        if heir.layout.phase != Phase::Shadow || heir.size.rows > SMALL_TABLE {
+            return Ok(());
+        }
+        for (kind, columns) in inheritance(&heir.layout, &model) {
+            let index = self.create_index(kind, columns, false)?;
+            let mut sorted = sort(&self.db.shared, &self.db, table, &index, 0, i64::MAX)?;
+            while let Some(entry) = sorted.pop()? {
+                self.store_entry(table, &index, entry)?;
+            }
+            self.adopt_index(table, index)?;
+        }
+        Ok(())
+    }
+
+    /// Adds the rows after `keyed` to the key, which is then whole.
+    fn finish_key(&mut self, layout: &Layout, keyed: i64) -> Result<()> {
+        let table = layout.table.id;
+        let mut sorted = sort(&self.db.shared, &self.db, table, &layout.key, keyed, i64::MAX)?;
+        while let Some(entry) = sorted.pop()? {
+            self.store_key(layout, entry)?;
+        }
+        self.touch(table)?.layout_mut().keyed = true;
+        Ok(())
+    }
+
+    /// Of two appended rows with one key the later stays, as if each had been an upsert.
+    fn store_key(&mut self, layout: &Layout, (key, id): Entry) -> Result<()> {
+        if layout.key.insert(&self.db, &key, id)? {
+            return Ok(());
+        }
+        let table = layout.table.id;
+        let rival = rows::find(&self.db, layout, IndexKind::Live, &key)?;
+        let Some(rival) = rival.map(|found| found.id).filter(|&rival| rival != id) else {
+            return Ok(());
+        };
+        let sql = format!("REPLACE INTO {} VALUES (?1, ?2)", layout.key.name());
+        run(&self.db, &sql, (&key, id.max(rival)))?;
+        let sql = format!("DELETE FROM rows_{} WHERE id = ?1 RETURNING id, written, row", table.0);
+        let earlier = first(&self.db, &sql, [id.min(rival)], read_found)?;
+        self.resize(table, earlier.map(|found| found.row).as_ref(), None)
+    }
+
+    fn store_entry(&self, table: TableId, index: &Index, (key, id): Entry) -> Result<()> {
+        let key = if index.suspects(id) {
+            let sql = format!("{} WHERE id = ?1", select_entries(table, index.kind));
+            first(&self.db, &sql, [id], |row| Ok(read_entry(index, row)?.0))?
+        } else {
+            Some(key)
+        };
+        key.map(|key| index.insert(&self.db, &key, id)).transpose()?;
+        Ok(())
+    }
+
+    /// Lets readers use a whole index.
+    fn adopt_index(&mut self, table: TableId, index: Arc<Index>) -> Result<()> {
+        let limit = self.db.shared.options.indexes_per_table;
+        let layout = self.touch(table)?.layout_mut();
+        layout.building.retain(|other| other.id != index.id);
+        let peers = layout.indexes.iter().enumerate().filter(|(_, peer)| peer.kind == index.kind);
+        let stalest = peers.clone().min_by_key(|(_, peer)| peer.last_used()).map(|(at, _)| at);
+        let evicted = stalest.filter(|_| peers.count() >= limit);
+        let evicted = evicted.map(|at| layout.indexes.remove(at).name());
+        index.mark_used();
+        layout.indexes.push(index);
+        self.garbage.extend(evicted);
+        Ok(())
+    }
+
+    fn abandon_builds(&mut self, table: TableId) -> Result<()> {
+        let abandoned = std::mem::take(&mut self.touch(table)?.layout_mut().building);
+        self.garbage.extend(abandoned.iter().map(|index| index.name()));
+        Ok(())
+    }
+}
+
+/// One build at a time on each table, so that equal requests build once.
+struct BuildTurn<'a>(&'a Shared, TableId);
+
+impl<'a> BuildTurn<'a> {
+    fn wait(shared: &'a Shared, table: TableId) -> Self {
+        let (busy, freed) = &shared.builders;
+        let mut busy = busy.lock();
+        while !busy.insert(table) {
+            freed.wait(&mut busy);
+        }
+        Self(shared, table)
+    }
+}
+
+impl Drop for BuildTurn<'_> {
+    fn drop(&mut self) {
+        let (busy, freed) = &self.0.builders;
+        busy.lock().remove(&self.1);
+        freed.notify_all();
+    }
+}
+
+/// The indexes of `model` that `heir` has the columns for, by name, and lacks.
+fn inheritance(heir: &Layout, model: &Layout) -> Vec<Wanted> {
+    let translate = |&(column, direction): &SortColumn| {
+        let name = &model.table.columns.get(column)?.name;
+        Some((heir.table.columns.iter().position(|column| column.name == *name)?, direction))
+    };
+    let wanted = model.indexes.iter().filter_map(|index| {
+        Some((index.kind, index.columns.iter().map(translate).collect::<Option<Vec<_>>>()?))
+    });
+    wanted.filter(|(kind, columns)| heir.readable(*kind).all(|i| i.columns != *columns)).collect()
+}
+
+/// Sorts the entries of the rows with ids after `after`, up to `last`.
+fn sort(
+    shared: &Shared,
+    db: &Connection,
+    table: TableId,
+    index: &Index,
+    mut after: i64,
+    last: i64,
+) -> Result<Sorted> {
+    let mut sorter = Sorter::new(&shared.folder.path, RUN_BYTES);
+    let select = select_entries(table, index.kind);
+    let sql = format!("{select} WHERE id > ?1 AND id <= ?2 ORDER BY id LIMIT {READ_ROWS}");
+    let mut statement = db.prepare(&sql)?;
+    loop {
+        let start = after;
+        for entry in statement.query_and_then((start, last), |row| read_entry(index, row))? {
+            let (key, id) = entry?;
+            sorter.push(&key, id)?;
+            after = id;
+        }
+        if after == start {
+            return Ok(sorter.finish()?);
+        }
+    }
+}
+
+fn select_entries(table: TableId, kind: IndexKind) -> String {
+    let replaced = if kind == IndexKind::History { "replaced" } else { "0" };
+    format!("SELECT id, {replaced}, row FROM {}", kind.source(table))
+}
+
+fn read_entry(index: &Index, row: &rusqlite::Row<'_>) -> Result<Entry> {
+    Ok((index.key(&Row::from_bytes(blob(row, 2)?), unsigned(row, 1)?), row.get(0)?))
+}
+
+fn last_id(db: &Connection, table: TableId, kind: IndexKind) -> Result<i64> {
+    let sql = format!("SELECT coalesce(max(id), 0) FROM {}", kind.source(table));
+    Ok(db.query_row(&sql, [], |row| row.get(0))?)
+}

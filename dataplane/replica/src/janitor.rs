@@ -1,0 +1,133 @@
+//! The thread that trims and tidies a replica. With nothing due, it sleeps.
+
+use std::sync::Arc;
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+use parking_lot::{Condvar, Mutex, MutexGuard};
+
+use crate::replica::Shared;
+use crate::transaction::Lease;
+use crate::{Durability, Result, Transaction, trim};
+
+/// How long background work holds the writer at a time.
+const SLICE: Duration = Duration::from_millis(4);
+/// The least time between two rounds.
+const PAUSE: Duration = Duration::from_secs(1);
+/// Past this, readers have kept SQLite from reusing its write-ahead log.
+const WAL_BYTES: u64 = 32 << 20;
+
+/// Repeats `step` until it returns false, in transactions short enough for commits to wait for.
+pub(crate) fn in_slices(
+    shared: &Arc<Shared>,
+    mut step: impl FnMut(&mut Transaction) -> Result<bool>,
+) -> Result<()> {
+    let mut more = true;
+    while more {
+        let turn = shared.background.lock();
+        let mut tx = Transaction::begin(shared.clone(), None)?;
+        let started = Instant::now();
+        more = step(&mut tx)?;
+        while more && started.elapsed() < SLICE {
+            more = step(&mut tx)?;
+        }
+        tx.commit(Durability::Unsynced)?;
+        MutexGuard::unlock_fair(turn);
+    }
+    Ok(())
+}
+
+#[derive(Default)]
+pub(crate) struct Alarm {
+    flags: Mutex<Flags>,
+    ring: Condvar,
+}
+
+#[derive(Default)]
+struct Flags {
+    worked: bool,
+    asleep: bool,
+    stopping: bool,
+}
+
+impl Alarm {
+    pub fn note_work(&self) {
+        let mut flags = self.flags.lock();
+        flags.worked = true;
+        if flags.asleep {
+            self.ring.notify_one();
+        }
+    }
+
+    pub fn is_stopping(&self) -> bool {
+        self.flags.lock().stopping
+    }
+
+    /// Returns whether anything was written since the last pause.
+    fn pause(&self) -> bool {
+        let mut flags = self.flags.lock();
+        self.ring.wait_while_for(&mut flags, |flags| !flags.stopping, PAUSE);
+        std::mem::take(&mut flags.worked)
+    }
+
+    fn sleep(&self, time: Duration) {
+        let mut flags = self.flags.lock();
+        flags.asleep = true;
+        self.ring.wait_while_for(&mut flags, |flags| !flags.stopping && !flags.worked, time);
+        flags.asleep = false;
+    }
+}
+
+pub(crate) struct Janitor {
+    pub shared: Arc<Shared>,
+    thread: Option<JoinHandle<()>>,
+}
+
+impl Janitor {
+    pub fn start(shared: Arc<Shared>) -> Result<Self> {
+        let thread = thread::Builder::new().name("replica-janitor".into()).spawn({
+            let shared = shared.clone();
+            move || keep_tidy(&shared)
+        })?;
+        Ok(Self { shared, thread: Some(thread) })
+    }
+}
+
+impl Drop for Janitor {
+    fn drop(&mut self) {
+        self.shared.alarm.flags.lock().stopping = true;
+        self.shared.alarm.ring.notify_one();
+        if self.thread.take().is_some_and(|thread| thread.join().is_err()) {
+            tracing::error!("the replica's janitor panicked");
+        }
+    }
+}
+
+fn keep_tidy(shared: &Arc<Shared>) {
+    loop {
+        let busy = shared.alarm.pause();
+        if shared.alarm.is_stopping() {
+            return;
+        }
+        let due = round(shared, busy).unwrap_or_else(|error| {
+            tracing::warn!(%error, "cannot trim the replica");
+            Duration::from_secs(10)
+        });
+        if !busy {
+            shared.alarm.sleep(due);
+        }
+    }
+}
+
+/// Returns how long nothing will be due, unless something is written.
+fn round(shared: &Arc<Shared>, busy: bool) -> Result<Duration> {
+    // First, because on a full disk this is what makes room to trim.
+    if std::fs::metadata(shared.folder.wal())?.len() > WAL_BYTES {
+        Lease::take(shared.clone()).execute_batch("PRAGMA wal_checkpoint(TRUNCATE)")?;
+    }
+    let due = trim::trim(shared)?;
+    if !busy {
+        Lease::take(shared.clone()).execute_batch("PRAGMA shrink_memory")?;
+    }
+    Ok(due)
+}

@@ -1,0 +1,129 @@
+//! Which index serves a scan, and which index a scan deserves.
+
+use std::sync::Arc;
+
+use syncline_query::{Direction, Scan, SortColumn, Table, Value, push_key};
+
+use crate::index::{Index, IndexKind};
+use crate::state::Layout;
+
+/// A scan's columns, without those that cannot affect which rows it returns in which order.
+pub(crate) struct Shape<'a> {
+    equal: &'a [usize],
+    order: &'a [SortColumn],
+    /// A unique key that the equalities cover, so that at most one row matches.
+    pub unique: Option<&'a [usize]>,
+}
+
+/// How to walk an index for a scan.
+#[derive(Clone, Copy)]
+pub(crate) struct Walk<'a> {
+    pub index: &'a Arc<Index>,
+    /// How many of the index's first columns the equalities fix.
+    fixed: usize,
+    /// How many of the order's first columns the walk follows.
+    pub ordered: usize,
+    pub backwards: bool,
+    /// Whether rows come in exactly the scan's order.
+    pub sorted: bool,
+    /// Whether every row that it passes is wanted.
+    ideal: bool,
+}
+
+impl<'a> Shape<'a> {
+    pub fn new(table: &'a Table, equal: &'a [usize], order: &'a [SortColumn]) -> Self {
+        let mut keys = [&table.key].into_iter().chain(&table.unique_keys).map(Vec::as_slice);
+        let unique = keys.find(|key| key.iter().all(|column| equal.contains(column)));
+        let decides = |order: &[SortColumn]| {
+            let known = |c: &usize| equal.contains(c) || order.iter().any(|(o, _)| o == c);
+            unique.is_some() || table.key.iter().all(known)
+        };
+        let length = (0..order.len()).find(|&n| decides(&order[..n])).unwrap_or(order.len());
+        Self { equal, order: &order[..length], unique }
+    }
+
+    /// The best walk over current rows, if any beats reading them all.
+    pub fn walk<'l>(&self, layout: &'l Layout) -> Option<Walk<'l>> {
+        let walks = layout.readable(IndexKind::Live).map(|index| self.walk_of(index));
+        walks
+            .filter(|walk| walk.fixed + walk.ordered > 0)
+            .max_by_key(|walk| (walk.ideal, walk.fixed, walk.sorted, walk.ordered))
+    }
+
+    fn walk_of<'l>(&self, index: &'l Arc<Index>) -> Walk<'l> {
+        let fixed = index.columns.iter().take_while(|(c, _)| self.equal.contains(c)).count();
+        let (prefix, rest) = index.columns.split_at(fixed);
+        let pairs = rest.iter().zip(self.order);
+        let backwards = pairs.clone().next().is_some_and(|(has, wants)| has.1 != wants.1);
+        let ordered = pairs.take_while(|(a, b)| a.0 == b.0 && (a.1 != b.1) == backwards).count();
+        let sorted = ordered == self.order.len();
+        Walk { index, fixed, ordered, backwards, sorted, ideal: sorted && self.selects(prefix) }
+    }
+
+    /// The best index into replaced rows.
+    pub fn history<'l>(&self, layout: &'l Layout) -> Option<&'l Arc<Index>> {
+        layout
+            .readable(IndexKind::History)
+            .filter(|index| index.columns.iter().all(|(column, _)| self.equal.contains(column)))
+            .max_by_key(|index| (self.selects(&index.columns), index.columns.len()))
+    }
+
+    /// The indexes that the scan lacks. Those that it has are marked as used.
+    pub fn missing(&self, layout: &Layout) -> Vec<(IndexKind, Vec<SortColumn>)> {
+        let mut missing = Vec::new();
+        let equal = || ascending(self.selecting());
+        match self.walk(layout).filter(|walk| walk.ideal) {
+            Some(walk) => walk.index.mark_used(),
+            None => missing.push((IndexKind::Live, [&equal(), self.order].concat())),
+        }
+        match self.history(layout).filter(|index| self.selects(&index.columns)) {
+            Some(index) => index.mark_used(),
+            // With no equality, every replaced row is wanted.
+            None if self.equal.is_empty() => {}
+            None => missing.push((IndexKind::History, equal())),
+        }
+        missing
+    }
+
+    fn selecting(&self) -> &[usize] {
+        self.unique.unwrap_or(self.equal)
+    }
+
+    fn selects(&self, columns: &[SortColumn]) -> bool {
+        self.selecting().iter().all(|wanted| columns.iter().any(|(column, _)| column == wanted))
+    }
+}
+
+impl Walk<'_> {
+    /// The first key to visit or pass, and the first key beyond those.
+    pub fn bounds(&self, scan: &Scan<'_>) -> (Vec<u8>, Vec<u8>) {
+        let (prefix, rest) = self.index.columns.split_at(self.fixed);
+        let prefix = equal_key(prefix, scan);
+        let above = |key: &[u8]| [key, &[0xff]].concat();
+        let Some(start) = scan.start else {
+            let end = above(&prefix);
+            return (prefix, end);
+        };
+        let mut seek = prefix.clone();
+        for (&value, &(_, direction)) in start.values.iter().zip(&rest[..self.ordered]) {
+            push_key(&mut seek, value, direction);
+        }
+        let skips_ties = start.exclusive && start.values.len() <= self.ordered;
+        let seek = if skips_ties != self.backwards { above(&seek) } else { seek };
+        if self.backwards { (prefix, seek) } else { (seek, above(&prefix)) }
+    }
+}
+
+/// The key of the values that a scan's equalities give to these columns.
+pub(crate) fn equal_key(columns: &[SortColumn], scan: &Scan<'_>) -> Vec<u8> {
+    let mut key = Vec::with_capacity(64);
+    for &(column, direction) in columns {
+        let equality = scan.equal.iter().find(|(equal, _)| *equal == column);
+        push_key(&mut key, equality.map_or(Value::Null, |&(_, value)| value), direction);
+    }
+    key
+}
+
+pub(crate) fn ascending(columns: &[usize]) -> Vec<SortColumn> {
+    columns.iter().map(|&column| (column, Direction::Asc)).collect()
+}

@@ -1,0 +1,226 @@
+//! Reads as of a version: current rows that are old enough, merged with rows replaced since.
+
+use std::cmp::Ordering;
+use std::time::SystemTime;
+
+use rusqlite::{Connection, Params};
+use syncline_query::{Budget, ReadError, Row, Scan, Source, Version, compare_rows};
+
+use crate::file::{self, first, run, unsigned};
+use crate::index::Index;
+use crate::plan::{Shape, Walk, equal_key};
+use crate::state::{Layout, Phase};
+use crate::{Error, Replica, Result};
+
+/// One SQLite connection. It holds no read transaction between calls.
+pub struct Reader {
+    pub(crate) db: Connection,
+    pub(crate) replica: Replica,
+}
+
+impl Reader {
+    /// When this node committed a version that is still in history.
+    pub fn committed_at(&self, version: Version) -> Result<Option<SystemTime>> {
+        let sql = "SELECT at FROM versions WHERE version = ?1";
+        Ok(first(&self.db, sql, [version as i64], |row| unsigned(row, 0))?.map(file::from_millis))
+    }
+
+    /// A random mark of a version that is still in history. Two replicas with the same stamp for
+    /// a version agree on it and on every version before it.
+    pub fn stamp(&self, version: Version) -> Result<Option<u64>> {
+        let sql = "SELECT stamp FROM versions WHERE version = ?1";
+        first(&self.db, sql, [version as i64], |row| unsigned(row, 0))
+    }
+
+    fn written_since(&self, layout: &Layout, version: Version) -> bool {
+        self.replica.changed_since(layout.table.id, version)
+    }
+}
+
+impl Source for Reader {
+    fn page(
+        &self,
+        version: Version,
+        scan: &Scan<'_>,
+        limit: usize,
+        budget: &mut Budget,
+    ) -> Result<Vec<Row>, ReadError> {
+        let state = &self.replica.shared().state;
+        let equal: Vec<_> = scan.equal.iter().map(|&(column, _)| column).collect();
+        let shape = Shape::new(scan.table, &equal, scan.order);
+        loop {
+            let layout = {
+                let state = state.read();
+                state.check_readable(version)?;
+                let stored = state.tables.get(&scan.table.id);
+                let stored = stored.filter(|stored| stored.layout.phase != Phase::Shadow);
+                stored.ok_or(Error::NoTable(scan.table.id))?.layout.clone()
+            };
+            if limit == 0 {
+                return Ok(Vec::new());
+            }
+            let limit = if shape.unique.is_some() { 1 } else { limit };
+            let walk = shape.walk(&layout);
+            let mut history = None;
+            let mut page = Page { db: &self.db, version, scan, budget, top: Top::new(limit) };
+
+            run(&self.db, "BEGIN", [])?;
+            let mut outcome = page.add_current(walk);
+            // Asked only now that the transaction has its snapshot.
+            let settled = shape.unique.is_some() && !page.top.rows.is_empty();
+            if outcome.is_ok() && !settled && self.written_since(&layout, version) {
+                history = shape.history(&layout);
+                outcome = page.add_replaced(history.map(AsRef::as_ref), &shape, &layout);
+            }
+            if !self.db.is_autocommit() {
+                run(&self.db, "COMMIT", [])?;
+            }
+
+            // Trimming and eviction announce themselves before they delete.
+            state.read().check_readable(version)?;
+            let used = walk.map(|walk| walk.index).into_iter().chain(history);
+            if !used.inspect(|index| index.mark_used()).any(|index| index.is_retired()) {
+                return outcome.map(|()| page.top.finish(scan));
+            }
+        }
+    }
+}
+
+struct Page<'a> {
+    db: &'a Connection,
+    version: Version,
+    scan: &'a Scan<'a>,
+    budget: &'a mut Budget,
+    top: Top,
+}
+
+impl Page<'_> {
+    fn add_current(&mut self, walk: Option<Walk<'_>>) -> Result<(), ReadError> {
+        let (scan, table, version) = (self.scan, self.scan.table.id.0, self.version as i64);
+        let Some(walk) = walk else {
+            let sql = format!("SELECT iif(written <= ?1, row, NULL), 1 FROM rows_{table}");
+            return self.visit(&sql, [version], |top, row| {
+                top.offer(scan, row);
+                true
+            });
+        };
+        let sql = format!(
+            "SELECT iif(written <= ?1, row, NULL), 1 FROM index_{} CROSS JOIN rows_{table} \
+             USING (id) WHERE key >= ?2 AND key < ?3 ORDER BY key {}",
+            walk.index.id,
+            if walk.backwards { "DESC" } else { "" },
+        );
+        let (low, high) = walk.bounds(scan);
+        let followed = &scan.order[..walk.ordered];
+        self.visit(&sql, (version, low, high), |top, row| {
+            // The walk sorts by some columns only: go on until they leave the page behind.
+            if let (Some(last), Some(row)) = (&top.last, &row)
+                && compare_rows(followed, row, last).is_gt()
+            {
+                return false;
+            }
+            top.offer(scan, row);
+            !(walk.sorted && top.last.is_some())
+        })
+    }
+
+    fn add_replaced(
+        &mut self,
+        index: Option<&Index>,
+        shape: &Shape<'_>,
+        layout: &Layout,
+    ) -> Result<(), ReadError> {
+        let (scan, table, version) = (self.scan, self.scan.table.id.0, self.version as i64);
+        // A key's first replacement after the version is the only one that can have been visible.
+        let by_key = index.is_some_and(|index| index.id == layout.key_history.id);
+        let add = |top: &mut Top, row| {
+            top.offer(scan, row);
+            !by_key && (shape.unique.is_none() || top.rows.is_empty())
+        };
+        let Some(index) = index else {
+            let sql = format!(
+                "SELECT iif(written <= ?1, row, NULL), replaced > ?1 FROM history_{table} \
+                 ORDER BY id DESC"
+            );
+            return self.visit(&sql, [version], add);
+        };
+        let sql = format!(
+            "SELECT iif(written <= ?1, row, NULL), 1 FROM index_{} CROSS JOIN history_{table} \
+             USING (id) WHERE key > ?2 AND key < ?3 ORDER BY key",
+            index.id,
+        );
+        let prefix = equal_key(&index.columns, scan);
+        let bound = |replaced: Version| [&prefix[..], &replaced.to_be_bytes()].concat();
+        self.visit(&sql, (version, bound(self.version), bound(Version::MAX)), add)
+    }
+
+    /// Runs a query of (the row if it is visible, whether to go on) until it or `each` says stop.
+    fn visit(
+        &mut self,
+        sql: &str,
+        params: impl Params,
+        mut each: impl FnMut(&mut Top, Option<Row>) -> bool,
+    ) -> Result<(), ReadError> {
+        let mut statement = self.db.prepare_cached(sql).map_err(Error::from)?;
+        let mut rows = statement.query(params).map_err(Error::from)?;
+        let mut next = || -> Result<Option<Option<Row>>> {
+            let Some(found) = rows.next()? else { return Ok(None) };
+            let row = found.get_ref(0)?.as_blob_or_null()?.map(Row::from_bytes);
+            Ok(found.get::<_, bool>(1)?.then_some(row))
+        };
+        while let Some(row) = next()? {
+            self.budget.spend(1)?;
+            if !each(&mut self.top, row) {
+                break;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// The first rows of a scan among those offered, in memory for twice their number.
+struct Top {
+    limit: usize,
+    rows: Vec<Row>,
+    /// Once there are enough rows, one that no row of the page comes after.
+    last: Option<Row>,
+}
+
+impl Top {
+    fn new(limit: usize) -> Self {
+        Self { limit, rows: Vec::new(), last: None }
+    }
+
+    fn offer(&mut self, scan: &Scan<'_>, row: Option<Row>) {
+        let Some(row) = row.filter(|row| includes(scan, row)) else { return };
+        if self.last.as_ref().is_some_and(|last| compare_rows(scan.order, &row, last).is_gt()) {
+            return;
+        }
+        self.rows.push(row);
+        if self.rows.len().is_multiple_of(self.limit) {
+            self.cut(scan);
+            self.last = self.rows.last().cloned();
+        }
+    }
+
+    fn cut(&mut self, scan: &Scan<'_>) {
+        self.rows.sort_by(|a, b| compare_rows(scan.order, a, b));
+        self.rows.truncate(self.limit);
+    }
+
+    fn finish(mut self, scan: &Scan<'_>) -> Vec<Row> {
+        if self.rows.len() != self.limit {
+            self.cut(scan);
+        }
+        self.rows
+    }
+}
+
+fn includes(scan: &Scan<'_>, row: &Row) -> bool {
+    scan.equal.iter().all(|&(column, value)| row.get(column) == value)
+        && scan.start.is_none_or(|start| {
+            let columns = scan.order.iter().zip(start.values);
+            let mut sides = columns.map(|(&(column, way), at)| way.apply(row.get(column).cmp(at)));
+            sides.find(|side| side.is_ne()).map_or(!start.exclusive, Ordering::is_gt)
+        })
+}

@@ -1,0 +1,113 @@
+//! Repeating another replica's log.
+
+use std::thread::{self, JoinHandle};
+use std::time::SystemTime;
+
+use syncline_query::{Row, Table, TableId, Version};
+
+use crate::log::{Header, Op, take_header, take_operation};
+use crate::state::Phase;
+use crate::{Durability, Error, Replica, Result, Transaction};
+
+/// Applies log entries in order. A commit that is cut short is rolled back when this is dropped.
+pub struct Replayer {
+    open: Option<OpenCommit>,
+    replica: Replica,
+    preparing: Vec<JoinHandle<()>>,
+}
+
+struct OpenCommit {
+    tx: Transaction,
+    header: Header,
+    last_operations: Vec<u8>,
+}
+
+/// A commit that was repeated.
+#[derive(Clone, Copy, Debug)]
+pub struct Replayed {
+    pub head: Version,
+    pub upstream_time: Option<SystemTime>,
+}
+
+impl Replayer {
+    pub fn new(replica: Replica) -> Self {
+        Self { open: None, replica, preparing: Vec::new() }
+    }
+
+    /// Commits, without syncing, if this entry is the last of its commit.
+    pub fn apply(&mut self, mut entry: &[u8]) -> Result<Option<Replayed>> {
+        let open = match self.open.take() {
+            Some(mut open) => {
+                self.run(&mut open.tx, entry)?;
+                open.header.parts -= 1;
+                open
+            }
+            None => {
+                let header = take_header(&mut entry)?;
+                OpenCommit { tx: self.begin(&header)?, header, last_operations: entry.to_vec() }
+            }
+        };
+        if open.header.parts > 0 {
+            self.open = Some(open);
+            return Ok(None);
+        }
+        let OpenCommit { mut tx, header, last_operations } = open;
+        self.run(&mut tx, &last_operations)?;
+        let head = tx.commit_as(Durability::Unsynced, Some((header.position, header.head)))?;
+        Ok(Some(Replayed { head, upstream_time: header.upstream_time }))
+    }
+
+    fn begin(&self, header: &Header) -> Result<Transaction> {
+        for &table in &header.needs {
+            if self.replica.layout(table).is_some_and(|layout| layout.phase == Phase::Shadow) {
+                self.replica.prepare_unlogged(table)?;
+            }
+        }
+        let tx = self.replica.begin()?;
+        if tx.counters.position == header.follows { Ok(tx) } else { Err(Error::LogGap) }
+    }
+
+    fn run(&mut self, tx: &mut Transaction, mut operations: &[u8]) -> Result<()> {
+        while !operations.is_empty() {
+            let (op, table, payload) = take_operation(&mut operations)?;
+            match op {
+                Op::Create => {
+                    if tx.create_table(serde_json::from_slice::<Table>(payload)?)?.id != table {
+                        return Err(Error::Damaged("its tables are numbered differently".into()));
+                    }
+                }
+                Op::Upsert => tx.upsert(table, &Row::from_bytes(payload))?,
+                Op::Delete => drop(tx.delete(table, &Row::from_bytes(payload))?),
+                Op::Publish => tx.publish(serde_json::from_slice(payload)?)?,
+                Op::Unpublish => tx.unpublish(&String::from_utf8_lossy(payload))?,
+                Op::Drop => tx.drop_shadow(table)?,
+                Op::Prepare => self.prepare_meanwhile(table)?,
+            }
+        }
+        Ok(())
+    }
+
+    /// Builds while the leader does, with listed tables still following the log.
+    fn prepare_meanwhile(&mut self, table: TableId) -> Result<()> {
+        let replica = self.replica.clone();
+        self.preparing.retain(|thread| !thread.is_finished());
+        self.preparing.push(thread::Builder::new().name("replica-prepare".into()).spawn(
+            move || {
+                // The commit that needs the table tries again, and reports what fails.
+                let _ = replica.prepare_unlogged(table);
+            },
+        )?);
+        Ok(())
+    }
+}
+
+impl Drop for Replayer {
+    fn drop(&mut self) {
+        self.open = None;
+        for thread in self.preparing.drain(..) {
+            if thread.join().is_err() {
+                tracing::error!("preparing a table panicked");
+            }
+        }
+    }
+}

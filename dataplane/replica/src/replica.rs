@@ -1,0 +1,220 @@
+//! The handle on a replica, and what it answers from memory.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::{Condvar, Mutex, RwLock};
+use rusqlite::Connection;
+use syncline_query::{Catalog, Changes, ReadError, Table, TableChanges, TableId, Version};
+
+use crate::changes::{ChangeSet, Ring};
+use crate::file::{self, FORMAT, Folder, first};
+use crate::janitor::{Alarm, Janitor};
+use crate::snapshot::SCRATCH_PREFIX;
+use crate::state::{Phase, State};
+use crate::writer::WriterQueue;
+use crate::{Position, Reader, Result, TableSize, Transaction};
+
+#[derive(Clone, Debug)]
+pub struct Options {
+    /// How long a version stays readable after the next one replaces it.
+    pub history_age: Duration,
+    /// How many bytes of replaced rows and frozen tables are kept.
+    pub history_bytes: u64,
+    /// How long a replaced version stays readable whatever the limits, so that one huge
+    /// transaction does not take away the version that clients are being moved from.
+    pub history_grace: Duration,
+    /// How many bytes of log are kept for followers.
+    pub log_bytes: u64,
+    /// How many indexes a table may have besides its key, and as many again for its history.
+    pub indexes_per_table: usize,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            history_age: Duration::from_hours(24),
+            history_bytes: 1 << 30,
+            history_grace: Duration::from_mins(1),
+            log_bytes: 512 << 20,
+            indexes_per_table: 32,
+        }
+    }
+}
+
+pub(crate) struct Shared {
+    pub options: Options,
+    pub state: RwLock<State>,
+    pub ring: Mutex<Ring>,
+    pub writer: WriterQueue,
+    /// Held for each slice of background work, so that a commit waits for one slice at most.
+    pub background: Mutex<()>,
+    /// The tables on which an index is being built, and a signal when one is done.
+    pub builders: (Mutex<BTreeSet<TableId>>, Condvar),
+    pub alarm: Alarm,
+    /// Last, so that the lock outlasts the connection.
+    pub folder: Folder,
+}
+
+/// A cheap handle. The files close when the last handle, reader and transaction are dropped.
+#[derive(Clone)]
+pub struct Replica(Arc<Janitor>);
+
+impl Replica {
+    /// Starts an empty replica in the folder `path`, replacing any that is there.
+    pub fn create(path: &Path, epoch: u64, options: Options) -> Result<Self> {
+        let folder = Folder::lock(path)?;
+        folder.remove_database()?;
+        let db = file::initialise(&folder.database(), epoch)?;
+        folder.sync()?;
+        let state = State::load(&db)?;
+        Self::start(folder, db, state, options)
+    }
+
+    /// `None` if the replica is absent, damaged, of another format, or never published a table.
+    pub fn open(path: &Path, options: Options) -> Result<Option<Self>> {
+        if !path.try_exists()? {
+            return Ok(None);
+        }
+        Self::open_in(Folder::lock(path)?, options)
+    }
+
+    pub(crate) fn open_in(folder: Folder, options: Options) -> Result<Option<Self>> {
+        if !folder.database().try_exists()? {
+            return Ok(None);
+        }
+        let load = || -> Result<_> {
+            let db = file::connect_writer(&folder.database())?;
+            Ok(if file::format(&db)? == FORMAT { Some((State::load(&db)?, db)) } else { None })
+        };
+        match load() {
+            Ok(Some((state, db))) if state.counters.head > 0 => {
+                Self::start(folder, db, state, options).map(Some)
+            }
+            Err(error) if error.is_damage() => {
+                tracing::warn!(%error, path = %folder.path.display(), "ignoring a replica");
+                Ok(None)
+            }
+            other => other.map(|_| None),
+        }
+    }
+
+    fn start(folder: Folder, db: Connection, state: State, options: Options) -> Result<Self> {
+        folder.remove(|name| name.starts_with(SCRATCH_PREFIX))?;
+        let writer = WriterQueue::new(db);
+        // A process that was killed may have left a commit that is visible but not yet durable.
+        writer.sync(&folder.wal())?;
+        let shared = Shared {
+            options,
+            ring: Mutex::new(Ring::new(state.counters.head)),
+            state: RwLock::new(state),
+            writer,
+            background: Mutex::default(),
+            builders: Default::default(),
+            alarm: Alarm::default(),
+            folder,
+        };
+        Ok(Self(Arc::new(Janitor::start(Arc::new(shared))?)))
+    }
+
+    pub(crate) fn shared(&self) -> &Arc<Shared> {
+        &self.0.shared
+    }
+
+    /// Deletes the folder once the last handle is dropped.
+    pub fn discard(&self) {
+        self.shared().folder.set_discarded(true);
+    }
+
+    /// Whether the two are handles on the same files.
+    pub fn is(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+
+    pub fn epoch(&self) -> u64 {
+        self.shared().state.read().counters.epoch
+    }
+
+    /// The newest version. Zero until a table is published.
+    pub fn head(&self) -> Version {
+        self.shared().state.read().counters.head
+    }
+
+    /// The oldest version that can be read.
+    pub fn oldest(&self) -> Version {
+        self.shared().state.read().counters.oldest
+    }
+
+    /// The last commit that a follower would have to repeat.
+    pub fn position(&self) -> Position {
+        self.shared().state.read().counters.position
+    }
+
+    /// The catalog at the head.
+    pub fn catalog(&self) -> Arc<Catalog> {
+        self.shared().state.read().catalog_at(Version::MAX)
+    }
+
+    /// The same `Arc` for as long as the catalog does not change.
+    pub fn catalog_at(&self, version: Version) -> Result<Arc<Catalog>, ReadError> {
+        let state = self.shared().state.read();
+        state.check_readable(version)?;
+        Ok(state.catalog_at(version))
+    }
+
+    /// The tables that were created and not yet published or dropped.
+    pub fn shadows(&self) -> Vec<Arc<Table>> {
+        let state = self.shared().state.read();
+        let layouts = state.tables.values().map(|stored| &stored.layout);
+        layouts.filter(|layout| layout.phase == Phase::Shadow).map(|l| l.table.clone()).collect()
+    }
+
+    pub fn size(&self, table: TableId) -> Option<TableSize> {
+        self.shared().state.read().tables.get(&table).map(|stored| stored.size)
+    }
+
+    /// What the last [`Transaction::set_meta`] stored.
+    pub fn meta(&self) -> Result<Option<Vec<u8>>> {
+        first(&self.connect()?.db, "SELECT value FROM meta", [], |row| Ok(row.get(0)?))
+    }
+
+    /// The net changes after `from` up to `to`. A table that entered or left the catalog has
+    /// [`TableChanges::Many`].
+    pub fn changes(&self, from: Version, to: Version) -> Changes {
+        let commits = self.shared().ring.lock().between(from, to);
+        match commits.as_deref() {
+            _ if from == to => Changes::new(),
+            Some([commit]) => commit.to_changes(),
+            Some(commits) => {
+                let mut net = ChangeSet::default();
+                commits.iter().for_each(|commit| net.extend(commit));
+                net.to_changes()
+            }
+            None => {
+                let state = self.shared().state.read();
+                let written = state.tables.iter().filter(|(_, t)| t.written > from.min(to));
+                written.map(|(&table, _)| (table, TableChanges::Many)).collect()
+            }
+        }
+    }
+
+    /// Whether a version after this one changed the table. It may err towards true.
+    pub fn changed_since(&self, table: TableId, version: Version) -> bool {
+        self.shared().state.read().tables.get(&table).is_none_or(|stored| stored.written > version)
+    }
+
+    pub fn reader(&self) -> Result<Reader, ReadError> {
+        Ok(self.connect()?)
+    }
+
+    pub(crate) fn connect(&self) -> Result<Reader> {
+        Ok(Reader { db: file::connect(&self.shared().folder.database())?, replica: self.clone() })
+    }
+
+    /// Waits for earlier transactions to end, so a thread must not hold one already.
+    pub fn begin(&self) -> Result<Transaction> {
+        Transaction::begin(self.shared().clone(), Some(self.clone()))
+    }
+}

@@ -1,0 +1,220 @@
+//! A transaction's operations on rows.
+
+use rusqlite::Connection;
+use syncline_query::{Direction, Row, TableId, Version, push_key};
+
+use crate::file::{all, blob, first, run, unsigned};
+use crate::index::IndexKind;
+use crate::log::Op;
+use crate::state::{Layout, Phase};
+use crate::{Result, Transaction};
+
+/// Roughly what SQLite and the key's index add to a row in history.
+const HISTORY_OVERHEAD: u64 = 64;
+
+/// A row as it is stored, current or replaced.
+pub(crate) struct Found {
+    pub id: i64,
+    pub written: Version,
+    pub row: Row,
+}
+
+impl Transaction {
+    /// The row whose key columns have the values in `key`.
+    pub fn get(&mut self, table: TableId, key: &Row) -> Result<Option<Row>> {
+        self.guarded(|tx| {
+            let layout = tx.need_key(table)?;
+            Ok(find(&tx.db, &layout, IndexKind::Live, &encode(key))?.map(|found| found.row))
+        })
+    }
+
+    /// The first rows in key order, or the first ones after a key.
+    pub fn range(&mut self, table: TableId, after: Option<&Row>, limit: usize) -> Result<Vec<Row>> {
+        self.guarded(|tx| {
+            let sql = format!(
+                "SELECT row FROM index_{} CROSS JOIN rows_{} USING (id) \
+                 WHERE key > ?1 ORDER BY key LIMIT ?2",
+                tx.need_key(table)?.key.id,
+                table.0,
+            );
+            let bounds = (after.map(encode).unwrap_or_default(), limit.try_into().unwrap_or(-1i64));
+            all(&tx.db, &sql, bounds, |found| Ok(Row::from_bytes(blob(found, 0)?)))
+        })
+    }
+
+    /// Adds a row, in place of any with the same key.
+    pub fn upsert(&mut self, table: TableId, row: &Row) -> Result<()> {
+        self.guarded(|tx| {
+            let layout = tx.writable(table)?;
+            if layout.keyed {
+                let key = layout.key.key(row, 0);
+                if !tx.write(&layout, &key, Some(row))? {
+                    return Ok(());
+                }
+            } else {
+                append(&tx.db, table, 0, row)?;
+                tx.resize(table, None, Some(row))?;
+            }
+            tx.log.push(&tx.db, Op::Upsert, table, row.as_bytes())
+        })
+    }
+
+    /// Returns whether there was such a row.
+    pub fn delete(&mut self, table: TableId, key: &Row) -> Result<bool> {
+        self.guarded(|tx| {
+            let layout = tx.need_key(table)?;
+            let existed = tx.write(&layout, &encode(key), None)?;
+            if existed {
+                tx.log.push(&tx.db, Op::Delete, table, key.as_bytes())?;
+            }
+            Ok(existed)
+        })
+    }
+
+    /// Returns whether anything changed.
+    fn write(&mut self, layout: &Layout, key: &[u8], new: Option<&Row>) -> Result<bool> {
+        let table = layout.table.id;
+        let current = find(&self.db, layout, IndexKind::Live, key)?;
+        let old = current.as_ref().map(|found| &found.row);
+        if old == new {
+            return Ok(false);
+        }
+        let mut written = 0;
+        if layout.phase == Phase::Live {
+            written = self.keep_history(layout, key, current.as_ref(), new)?;
+            self.changes.record(table, key, old, new);
+        }
+        self.resize(table, old, new)?;
+
+        let db = &self.db;
+        let id = match (&current, new) {
+            (Some(found), Some(new)) => {
+                let sql =
+                    format!("UPDATE rows_{} SET written = ?2, row = ?3 WHERE id = ?1", table.0);
+                run(db, &sql, (found.id, written as i64, new.as_bytes()))?;
+                found.id
+            }
+            (Some(found), None) => {
+                run(db, &format!("DELETE FROM rows_{} WHERE id = ?1", table.0), [found.id])?;
+                layout.key.remove(db, key, found.id)?;
+                found.id
+            }
+            (None, Some(new)) => {
+                let id = append(db, table, written, new)?;
+                layout.key.insert(db, key, id)?;
+                id
+            }
+            (None, None) => return Ok(false),
+        };
+        for index in layout.maintained(IndexKind::Live) {
+            let [before, after] = [old, new].map(|row| row.map(|row| index.key(row, 0)));
+            if before != after {
+                before.map(|key| index.remove(db, &key, id)).transpose()?;
+                after.map(|key| index.insert(db, &key, id)).transpose()?;
+            }
+        }
+        Ok(true)
+    }
+
+    /// Leaves in history what the key held before this transaction, unless it holds that again.
+    /// Returns the version to record as having written `new`.
+    fn keep_history(
+        &mut self,
+        layout: &Layout,
+        key: &[u8],
+        current: Option<&Found>,
+        new: Option<&Row>,
+    ) -> Result<Version> {
+        let (table, version) = (layout.table.id, self.counters.head + 1);
+        let weight = |row: &Row| row.as_bytes().len() as u64 + HISTORY_OVERHEAD;
+        let mut written = version;
+        let mut differences = i64::from(new.is_some());
+        if let Some(original) = current.filter(|found| found.written < version) {
+            let sql = format!("INSERT INTO history_{} VALUES (NULL, ?1, ?2, ?3)", table.0);
+            let values = (original.written as i64, version as i64, original.row.as_bytes());
+            run(&self.db, &sql, values)?;
+            let id = self.db.last_insert_rowid();
+            for index in layout.maintained(IndexKind::History) {
+                index.insert(&self.db, &index.key(&original.row, version), id)?;
+            }
+            self.counters.history_bytes += weight(&original.row);
+            self.touch(table)?.has_new_history = true;
+            differences += 1;
+        } else {
+            differences -= i64::from(current.is_some());
+            if new.is_some() && self.touch(table)?.has_new_history {
+                let key = [key, &version.to_be_bytes()].concat();
+                let original = find(&self.db, layout, IndexKind::History, &key)?;
+                if let Some(original) = original.filter(|found| Some(&found.row) == new) {
+                    forget_replaced(&self.db, layout, &original, version)?;
+                    self.counters.history_bytes -= weight(&original.row);
+                    written = original.written;
+                    differences -= 2;
+                }
+            }
+        }
+        let touched = self.touch(table)?;
+        touched.differences = touched.differences.saturating_add_signed(differences);
+        Ok(written)
+    }
+
+    pub(crate) fn resize(
+        &mut self,
+        id: TableId,
+        old: Option<&Row>,
+        new: Option<&Row>,
+    ) -> Result<()> {
+        let bytes = |row: Option<&Row>| row.map_or(0, |row| row.as_bytes().len() as u64);
+        let size = &mut self.touch(id)?.stored.size;
+        size.rows = (size.rows + u64::from(new.is_some())).saturating_sub(old.is_some().into());
+        size.bytes = (size.bytes + bytes(new)).saturating_sub(bytes(old));
+        Ok(())
+    }
+}
+
+/// Deletes one row of history and its index entries.
+pub(crate) fn forget_replaced(
+    db: &Connection,
+    layout: &Layout,
+    found: &Found,
+    replaced: Version,
+) -> Result<()> {
+    for index in layout.maintained(IndexKind::History) {
+        index.remove(db, &index.key(&found.row, replaced), found.id)?;
+    }
+    run(db, &format!("DELETE FROM history_{} WHERE id = ?1", layout.table.id.0), [found.id])?;
+    Ok(())
+}
+
+/// Looks in the key's index of current or replaced rows.
+pub(crate) fn find(
+    db: &Connection,
+    layout: &Layout,
+    kind: IndexKind,
+    key: &[u8],
+) -> Result<Option<Found>> {
+    let index = if kind == IndexKind::Live { &layout.key } else { &layout.key_history };
+    let sql = format!(
+        "SELECT id, written, row FROM index_{} CROSS JOIN {} USING (id) WHERE key = ?1",
+        index.id,
+        kind.source(layout.table.id),
+    );
+    first(db, &sql, [key], read_found)
+}
+
+pub(crate) fn read_found(found: &rusqlite::Row<'_>) -> Result<Found> {
+    let row = Row::from_bytes(blob(found, 2)?);
+    Ok(Found { id: found.get(0)?, written: unsigned(found, 1)?, row })
+}
+
+fn append(db: &Connection, table: TableId, written: Version, row: &Row) -> Result<i64> {
+    let sql = format!("INSERT INTO rows_{} VALUES (NULL, ?1, ?2)", table.0);
+    run(db, &sql, (written as i64, row.as_bytes()))?;
+    Ok(db.last_insert_rowid())
+}
+
+fn encode(key: &Row) -> Vec<u8> {
+    let mut encoded = Vec::with_capacity(64);
+    key.values().for_each(|value| push_key(&mut encoded, value, Direction::Asc));
+    encoded
+}

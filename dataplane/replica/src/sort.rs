@@ -1,0 +1,106 @@
+//! Sorts index entries in bounded memory, through nameless files beside the replica.
+//!
+//! SQLite's own sorter would spill to the system's temporary folder, and would hold a read
+//! transaction, and with it the write-ahead log, until the last entry was stored.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+use std::io::{self, BufRead, BufReader, BufWriter, Cursor, Seek, Write};
+use std::ops::Range;
+use std::path::Path;
+
+/// A key and the id of its row.
+pub(crate) type Entry = (Vec<u8>, i64);
+
+pub(crate) struct Sorter<'a> {
+    folder: &'a Path,
+    run_bytes: usize,
+    keys: Vec<u8>,
+    entries: Vec<(Range<usize>, i64)>,
+    runs: Vec<Box<dyn BufRead>>,
+}
+
+impl<'a> Sorter<'a> {
+    pub fn new(folder: &'a Path, run_bytes: usize) -> Self {
+        Self { folder, run_bytes, keys: Vec::new(), entries: Vec::new(), runs: Vec::new() }
+    }
+
+    pub fn push(&mut self, key: &[u8], id: i64) -> io::Result<()> {
+        self.entries.push((self.keys.len()..self.keys.len() + key.len(), id));
+        self.keys.extend_from_slice(key);
+        if self.keys.len() + size_of_val(&self.entries[..]) >= self.run_bytes {
+            let mut file = BufWriter::new(tempfile::tempfile_in(self.folder)?);
+            self.write_run(&mut file)?;
+            let mut file = file.into_inner()?;
+            file.rewind()?;
+            self.runs.push(Box::new(BufReader::with_capacity(64 << 10, file)));
+        }
+        Ok(())
+    }
+
+    pub fn finish(mut self) -> io::Result<Sorted> {
+        let mut last = Vec::new();
+        self.write_run(&mut last)?;
+        self.runs.push(Box::new(Cursor::new(last)));
+        let mut sorted = Sorted { runs: self.runs, heads: BinaryHeap::new() };
+        (0..sorted.runs.len()).try_for_each(|run| sorted.refill(run))?;
+        Ok(sorted)
+    }
+
+    fn write_run(&mut self, out: &mut impl Write) -> io::Result<()> {
+        let keys = &self.keys;
+        self.entries.sort_unstable_by_key(|(key, id)| (&keys[key.clone()], *id));
+        for (key, id) in self.entries.drain(..) {
+            out.write_all(&(key.len() as u32).to_le_bytes())?;
+            out.write_all(&id.to_le_bytes())?;
+            out.write_all(&keys[key])?;
+        }
+        self.keys.clear();
+        Ok(())
+    }
+}
+
+pub(crate) struct Sorted {
+    runs: Vec<Box<dyn BufRead>>,
+    heads: BinaryHeap<Reverse<(Entry, usize)>>,
+}
+
+impl Sorted {
+    pub fn pop(&mut self) -> io::Result<Option<Entry>> {
+        let Some(Reverse((entry, run))) = self.heads.pop() else { return Ok(None) };
+        self.refill(run)?;
+        Ok(Some(entry))
+    }
+
+    fn refill(&mut self, run: usize) -> io::Result<()> {
+        let source = &mut self.runs[run];
+        if source.fill_buf()?.is_empty() {
+            return Ok(());
+        }
+        let (mut length, mut id) = ([0; 4], [0; 8]);
+        source.read_exact(&mut length)?;
+        source.read_exact(&mut id)?;
+        let mut key = vec![0; u32::from_le_bytes(length) as usize];
+        source.read_exact(&mut key)?;
+        self.heads.push(Reverse(((key, i64::from_le_bytes(id)), run)));
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn entries_come_back_sorted_across_runs() {
+        let folder = tempfile::tempdir().unwrap();
+        let mut entries: Vec<Entry> =
+            (0..500).map(|id| (vec![(id * 37 % 11) as u8; id as usize % 4], 500 - id)).collect();
+        let mut sorter = Sorter::new(folder.path(), 1000);
+        entries.iter().for_each(|(key, id)| sorter.push(key, *id).unwrap());
+        assert!(sorter.runs.len() > 5);
+        let mut sorted = sorter.finish().unwrap();
+        entries.sort();
+        assert_eq!(std::iter::from_fn(|| sorted.pop().unwrap()).collect::<Vec<_>>(), entries);
+    }
+}

@@ -1,0 +1,292 @@
+//! A write transaction, and its operations on whole tables.
+
+use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use rusqlite::Connection;
+use syncline_query::{Catalog, SortColumn, Table, TableId, Version};
+
+use crate::changes::ChangeSet;
+use crate::file::run;
+use crate::index::{Index, IndexKind};
+use crate::log::{LogWriter, Op};
+use crate::plan::ascending;
+use crate::replica::Shared;
+use crate::state::{Counters, Layout, Phase, Stored};
+use crate::{Error, Replica, Result, TableSize};
+
+/// Up to this many rows, work on a whole table is done at once.
+pub(crate) const SMALL_TABLE: u64 = 1000;
+
+/// Uses bounded memory whatever its size, and rolls back when dropped. After an error it cannot
+/// be committed.
+pub struct Transaction {
+    pub(crate) db: Lease,
+    pub(crate) counters: Counters,
+    pub(crate) catalog: Arc<Catalog>,
+    pub(crate) touched: BTreeMap<TableId, Touched>,
+    pub(crate) changes: ChangeSet,
+    pub(crate) log: LogWriter,
+    /// SQLite tables to hand to the janitor.
+    pub(crate) garbage: Vec<String>,
+    pub(crate) failed: bool,
+    /// Keeps the janitor from being stopped, and so waited for, while this holds the writer.
+    _replica: Option<Replica>,
+}
+
+/// A table as this transaction sees it.
+pub(crate) struct Touched {
+    pub stored: Stored,
+    /// Whether the transaction has put it in the catalog, if only for a while.
+    pub published: bool,
+    /// How many rows and history entries the transaction has added, net.
+    pub differences: u64,
+    pub has_new_history: bool,
+}
+
+impl Touched {
+    fn new(stored: Stored) -> Self {
+        Self { stored, published: false, differences: 0, has_new_history: false }
+    }
+
+    pub fn layout_mut(&mut self) -> &mut Layout {
+        Arc::make_mut(&mut self.stored.layout)
+    }
+}
+
+/// The writing connection, on loan.
+pub(crate) struct Lease {
+    db: Option<Connection>,
+    pub shared: Arc<Shared>,
+}
+
+impl Lease {
+    pub fn take(shared: Arc<Shared>) -> Self {
+        Self { db: Some(shared.writer.take()), shared }
+    }
+}
+
+impl std::ops::Deref for Lease {
+    type Target = Connection;
+
+    fn deref(&self) -> &Connection {
+        self.db.as_ref().expect("the connection leaves only when the lease is dropped")
+    }
+}
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        let Some(db) = self.db.take() else { return };
+        if !db.is_autocommit() {
+            if let Err(error) = db.execute_batch("ROLLBACK") {
+                tracing::error!(%error, "cannot roll back a transaction of the replica");
+            }
+            self.shared.alarm.note_work();
+        }
+        self.shared.writer.give_back(db);
+    }
+}
+
+impl Transaction {
+    pub(crate) fn begin(shared: Arc<Shared>, replica: Option<Replica>) -> Result<Self> {
+        let db = Lease::take(shared);
+        run(&db, "BEGIN IMMEDIATE", [])?;
+        let (counters, catalog) = {
+            let state = db.shared.state.read();
+            (state.counters, state.catalog_at(Version::MAX))
+        };
+        Ok(Self {
+            db,
+            counters,
+            catalog,
+            touched: BTreeMap::new(),
+            changes: ChangeSet::default(),
+            log: LogWriter::new(&counters),
+            garbage: Vec::new(),
+            failed: false,
+            _replica: replica,
+        })
+    }
+
+    /// The catalog with this transaction's changes.
+    pub fn catalog(&self) -> &Arc<Catalog> {
+        &self.catalog
+    }
+
+    /// A live or shadow table, as it was last created or published.
+    pub fn table(&mut self, id: TableId) -> Result<Arc<Table>> {
+        Ok(self.writable(id)?.table.clone())
+    }
+
+    /// Adds an empty shadow table under a new id; the id in `table` is ignored.
+    pub fn create_table(&mut self, table: Table) -> Result<Arc<Table>> {
+        self.guarded(|tx| {
+            check_columns(&table)?;
+            let id = tx.counters.next_table;
+            tx.counters.next_table += 1;
+            let table = Arc::new(Table { id: TableId(id), ..table });
+            tx.log.push(&tx.db, Op::Create, table.id, &serde_json::to_vec(&table)?)?;
+            tx.db.execute_batch(&format!(
+                "CREATE TABLE rows_{id} (id INTEGER PRIMARY KEY, written INT, row BLOB);
+                 CREATE TABLE history_{id}
+                     (id INTEGER PRIMARY KEY, written INT, replaced INT, row BLOB);"
+            ))?;
+            let layout = Arc::new(Layout {
+                table: table.clone(),
+                phase: Phase::Shadow,
+                keyed: false,
+                key: tx.create_index(IndexKind::Live, ascending(&table.key), true)?,
+                key_history: tx.create_index(IndexKind::History, ascending(&table.key), false)?,
+                indexes: Vec::new(),
+                building: Vec::new(),
+            });
+            let stored = Stored { layout, written: 0, size: TableSize::default(), purged: 0 };
+            tx.touched.insert(table.id, Touched::new(stored));
+            Ok(table)
+        })
+    }
+
+    /// Lists a stored table under `table.name`, in place of any other. Names, kinds and unique
+    /// keys may differ from what it had. A table that ends up unlisted is frozen.
+    pub fn publish(&mut self, table: Table) -> Result<()> {
+        self.guarded(|tx| {
+            check_columns(&table)?;
+            let (id, stored) = (table.id, tx.table(table.id)?);
+            if stored.key != table.key || stored.columns.len() != table.columns.len() {
+                let reason = "its key and number of columns cannot change";
+                return Err(Error::BadTable { table: table.name, reason });
+            }
+            if tx.catalog.tables.get(&table.name).is_some_and(|listed| **listed == table) {
+                return Ok(());
+            }
+            tx.need_key(id)?;
+            tx.log.push(&tx.db, Op::Publish, id, &serde_json::to_vec(&table)?)?;
+            let table = Arc::new(table);
+            let catalog = &mut Arc::make_mut(&mut tx.catalog).tables;
+            if catalog.get(&stored.name).is_some_and(|listed| listed.id == id) {
+                catalog.remove(&stored.name);
+            }
+            let displaced = catalog.insert(table.name.clone(), table.clone());
+            let touched = tx.touch(id)?;
+            touched.published = true;
+            touched.layout_mut().table = table;
+            if let Some(displaced) = displaced {
+                tx.inherit_indexes(id, displaced.id)?;
+            }
+            Ok(())
+        })
+    }
+
+    /// Takes a table out of the catalog, if it is there.
+    pub fn unpublish(&mut self, name: &str) -> Result<()> {
+        self.guarded(|tx| {
+            let Some(id) = tx.catalog.tables.get(name).map(|table| table.id) else { return Ok(()) };
+            Arc::make_mut(&mut tx.catalog).tables.remove(name);
+            tx.touch(id)?;
+            tx.log.push(&tx.db, Op::Unpublish, id, name.as_bytes())
+        })
+    }
+
+    pub fn drop_shadow(&mut self, id: TableId) -> Result<()> {
+        self.guarded(|tx| {
+            let layout = tx.writable(id)?;
+            if layout.phase != Phase::Shadow || tx.is_listed(&layout.table) {
+                let reason = "only a shadow table can be dropped";
+                return Err(Error::BadTable { table: layout.table.name.clone(), reason });
+            }
+            tx.touch(id)?.layout_mut().phase = Phase::Frozen(0);
+            tx.log.push(&tx.db, Op::Drop, id, &[])
+        })
+    }
+
+    /// Empties a table and returns its id from now on: a large one is replaced by a new one.
+    pub fn truncate(&mut self, id: TableId) -> Result<TableId> {
+        self.guarded(|tx| {
+            let layout = tx.writable(id)?;
+            if tx.touch(id)?.stored.size.rows <= SMALL_TABLE {
+                let mut rows = tx.range(id, None, 16)?;
+                while let Some(row) = rows.pop() {
+                    tx.delete(id, &row.project(&layout.table.key))?;
+                    if rows.is_empty() {
+                        rows = tx.range(id, None, 16)?;
+                    }
+                }
+                return Ok(id);
+            }
+            let empty = tx.create_table(Table::clone(&layout.table))?;
+            if tx.is_listed(&layout.table) {
+                tx.publish(Table::clone(&empty))?;
+            } else if layout.phase == Phase::Shadow {
+                tx.drop_shadow(id)?;
+            }
+            Ok(empty.id)
+        })
+    }
+
+    /// Stores the owner's own state with this commit. It never reaches a follower.
+    pub fn set_meta(&mut self, meta: &[u8]) -> Result<()> {
+        self.guarded(|tx| run(&tx.db, "REPLACE INTO meta VALUES (1, ?1)", [meta]).map(drop))
+    }
+
+    /// Tells followers when the upstream committed what this transaction holds.
+    pub fn set_upstream_time(&mut self, time: SystemTime) {
+        self.log.upstream_time = Some(time);
+    }
+
+    /// SQLite may roll back by itself on an error, after which further writes would each commit.
+    pub(crate) fn guarded<T>(&mut self, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        if self.failed {
+            return Err(Error::Aborted);
+        }
+        work(self).inspect_err(|_| self.failed = true)
+    }
+
+    pub(crate) fn touch(&mut self, id: TableId) -> Result<&mut Touched> {
+        Ok(match self.touched.entry(id) {
+            Entry::Occupied(entry) => entry.into_mut(),
+            Entry::Vacant(entry) => {
+                let stored = self.db.shared.state.read().tables.get(&id).cloned();
+                entry.insert(Touched::new(stored.ok_or(Error::NoTable(id))?))
+            }
+        })
+    }
+
+    pub(crate) fn writable(&mut self, id: TableId) -> Result<Arc<Layout>> {
+        let layout = &self.touch(id)?.stored.layout;
+        match layout.phase {
+            Phase::Frozen(_) => Err(Error::NoTable(id)),
+            Phase::Shadow | Phase::Live => Ok(layout.clone()),
+        }
+    }
+
+    pub(crate) fn is_listed(&self, table: &Table) -> bool {
+        self.catalog.tables.get(&table.name).is_some_and(|listed| listed.id == table.id)
+    }
+
+    pub(crate) fn create_index(
+        &mut self,
+        kind: IndexKind,
+        columns: Vec<SortColumn>,
+        unique: bool,
+    ) -> Result<Arc<Index>> {
+        let index = Index::new(self.counters.next_index, kind, columns);
+        self.counters.next_index += 1;
+        self.db.execute_batch(&format!(
+            "CREATE TABLE {} (key BLOB, id INT, PRIMARY KEY ({})) WITHOUT ROWID",
+            index.name(),
+            if unique { "key" } else { "key, id" },
+        ))?;
+        Ok(Arc::new(index))
+    }
+}
+
+fn check_columns(table: &Table) -> Result<()> {
+    let fits = |key: &Vec<usize>| !key.is_empty() && key.iter().all(|&c| c < table.columns.len());
+    if fits(&table.key) && table.unique_keys.iter().all(fits) {
+        return Ok(());
+    }
+    let reason = "each key must name some of its columns";
+    Err(Error::BadTable { table: table.name.clone(), reason })
+}

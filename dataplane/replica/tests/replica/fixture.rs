@@ -1,0 +1,108 @@
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use syncline_query::{
+    Budget, Column, ColumnKind, Direction, IndexSpec, Row, Scan, SortColumn, Source, Table,
+    TableId, Value, Version,
+};
+use syncline_replica::{Download, Durability, Options, Replica, Transaction};
+use tempfile::TempDir;
+
+pub const ID: usize = 0;
+pub const CHANNEL: usize = 1;
+pub const RANK: usize = 2;
+pub const BY_RANK: [SortColumn; 2] = [(RANK, Direction::Asc), (ID, Direction::Asc)];
+
+pub fn table(name: &str, columns: &[&str], key: &[usize]) -> Table {
+    let column = |name: &&str| Column { name: name.to_string(), kind: ColumnKind::Number };
+    let (columns, key) = (columns.iter().map(column).collect(), key.to_vec());
+    Table { id: TableId(0), name: name.into(), columns, unique_keys: vec![key.clone()], key }
+}
+
+pub fn messages() -> Table {
+    table("messages", &["id", "channel", "rank"], &[ID])
+}
+
+pub fn row<const N: usize>(values: [i64; N]) -> Row {
+    values.into_iter().map(Value::integer).collect()
+}
+
+pub fn no_history() -> Options {
+    Options { history_age: Duration::ZERO, history_grace: Duration::ZERO, ..Options::default() }
+}
+
+pub fn follower_of(leader: &Replica, options: Options) -> (Replica, TempDir) {
+    let folder = tempfile::tempdir().unwrap();
+    let mut download = Download::start(&folder.path().join("copy")).unwrap();
+    download.write(&snapshot_bytes(leader)).unwrap();
+    (download.finish(options).unwrap(), folder)
+}
+
+pub fn snapshot_bytes(replica: &Replica) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    io::copy(&mut replica.snapshot().unwrap(), &mut bytes).unwrap();
+    bytes
+}
+
+/// A replica whose version 1 lists `messages`, spread over ten channels.
+pub struct Chat {
+    pub replica: Replica,
+    pub table: Arc<Table>,
+    pub folder: TempDir,
+}
+
+impl Chat {
+    pub fn new(rows: i64, options: Options) -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        let replica = Replica::create(folder.path(), 7, options).unwrap();
+        let mut tx = replica.begin().unwrap();
+        let table = tx.create_table(messages()).unwrap();
+        (0..rows).for_each(|id| tx.upsert(table.id, &row([id, id % 10, id])).unwrap());
+        tx.publish(Table::clone(&table)).unwrap();
+        assert_eq!(tx.commit(Durability::Synced).unwrap(), 1);
+        Self { replica, table, folder }
+    }
+
+    pub fn commit(&self, write: impl FnOnce(&mut Transaction)) -> Version {
+        let mut tx = self.replica.begin().unwrap();
+        write(&mut tx);
+        tx.commit(Durability::Unsynced).unwrap()
+    }
+
+    pub fn put(&self, values: [i64; 3]) -> Version {
+        self.commit(|tx| tx.upsert(self.table.id, &row(values)).unwrap())
+    }
+
+    pub fn spec(&self, equal: &[usize], order: &[SortColumn]) -> IndexSpec {
+        IndexSpec { table: self.table.id, equal: equal.to_vec(), order: order.to_vec() }
+    }
+
+    pub fn index_channels(&self) {
+        self.replica.ensure_indexes(&[self.spec(&[CHANNEL], &BY_RANK)]).unwrap();
+    }
+
+    /// A channel's first rows by rank, and how many stored rows that took.
+    pub fn channel(&self, version: Version, channel: i64, limit: usize) -> (Vec<Row>, u64) {
+        self.read(version, &[(CHANNEL, Value::integer(channel))], &BY_RANK, limit)
+    }
+
+    pub fn read(
+        &self,
+        version: Version,
+        equal: &[(usize, Value<'_>)],
+        order: &[SortColumn],
+        limit: usize,
+    ) -> (Vec<Row>, u64) {
+        let scan = Scan { table: &self.table, equal, order, start: None };
+        let mut budget = Budget::new(u64::MAX);
+        let rows = self.replica.reader().unwrap().page(version, &scan, limit, &mut budget);
+        (rows.unwrap(), budget.spent())
+    }
+
+    /// Counts rows behind the replica's back.
+    pub fn count(&self, from: &str) -> i64 {
+        let db = rusqlite::Connection::open(self.folder.path().join("replica.db")).unwrap();
+        db.query_row(&format!("SELECT count(*) FROM {from}"), [], |row| row.get(0)).unwrap()
+    }
+}

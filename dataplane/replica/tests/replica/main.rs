@@ -1,0 +1,5 @@
+mod fixture;
+mod history;
+mod indexes;
+mod model;
+mod storage;

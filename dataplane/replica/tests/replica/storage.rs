@@ -1,0 +1,131 @@
+use std::fs;
+use std::time::{Duration, Instant};
+
+use syncline_query::{Row, Table, TableId, Value};
+use syncline_replica::{Download, Durability, Error, Options, Replayer, Replica};
+
+use crate::fixture::{Chat, ID, follower_of, messages, row, snapshot_bytes};
+
+fn text_row(id: i64, bytes: usize) -> Row {
+    [Value::integer(id), Value::integer(0), Value::Text(&"x".repeat(bytes))].into_iter().collect()
+}
+
+#[test]
+fn only_a_whole_replica_of_this_format_opens() {
+    let Chat { replica, folder, .. } = Chat::new(5000, Options::default());
+    let open = || Replica::open(folder.path(), Options::default());
+    assert!(matches!(open(), Err(Error::InUse(_))));
+    drop(replica);
+    assert_eq!(open().unwrap().unwrap().epoch(), 7);
+
+    let path = folder.path().join("replica.db");
+    let whole = fs::read(&path).unwrap();
+    let mut other_format = whole.clone();
+    other_format[63] += 1;
+    for bytes in [&whole[..whole.len() / 2], &other_format, &[], &[7; 9000]] {
+        fs::write(&path, bytes).unwrap();
+        assert!(open().unwrap().is_none());
+    }
+    assert!(Replica::open(&folder.path().join("absent"), Options::default()).unwrap().is_none());
+
+    let half_built = Replica::create(folder.path(), 8, Options::default()).unwrap();
+    let mut tx = half_built.begin().unwrap();
+    tx.create_table(messages()).unwrap();
+    tx.commit(Durability::Synced).unwrap();
+    drop(half_built);
+    assert!(open().unwrap().is_none());
+}
+
+#[test]
+fn meta_commits_and_rolls_back_with_its_transaction() {
+    let chat = Chat::new(1, Options::default());
+    assert_eq!(chat.commit(|tx| tx.set_meta(b"kept").unwrap()), 1);
+    let mut tx = chat.replica.begin().unwrap();
+    tx.set_meta(b"lost").unwrap();
+    assert!(matches!(tx.upsert(TableId(99), &row([1])), Err(Error::NoTable(_))));
+    assert!(matches!(tx.commit(Durability::Synced), Err(Error::Aborted)));
+    assert_eq!(chat.replica.meta().unwrap().unwrap(), b"kept");
+}
+
+#[test]
+fn a_table_keeps_its_key() {
+    let chat = Chat::new(1, Options::default());
+    let rekeyed = Table { key: vec![1], ..Table::clone(&chat.table) };
+    assert!(matches!(chat.replica.begin().unwrap().publish(rekeyed), Err(Error::BadTable { .. })));
+    let keyless = Table { key: vec![], ..messages() };
+    let created = chat.replica.begin().unwrap().create_table(keyless);
+    assert!(matches!(created, Err(Error::BadTable { .. })));
+}
+
+#[test]
+fn a_discarded_replica_goes_with_its_last_reader() {
+    let Chat { replica, folder, .. } = Chat::new(1, Options::default());
+    let reader = replica.reader().unwrap();
+    replica.discard();
+    drop(replica);
+    assert!(reader.stamp(1).unwrap().is_some());
+    drop(reader);
+    assert!(!folder.path().exists());
+}
+
+#[test]
+fn the_write_ahead_log_shrinks_after_a_huge_value() {
+    let chat = Chat::new(0, Options::default());
+    let huge = text_row(1, 50 << 20);
+    chat.commit(|tx| tx.upsert(chat.table.id, &huge).unwrap());
+    assert!(chat.read(2, &[(ID, Value::integer(1))], &[], 1).0 == [huge]);
+    let deadline = Instant::now() + Duration::from_mins(2);
+    while fs::metadata(chat.folder.path().join("replica.db-wal")).unwrap().len() > 8 << 20 {
+        assert!(Instant::now() < deadline);
+        std::thread::sleep(Duration::from_millis(50));
+    }
+}
+
+#[test]
+fn a_large_commit_travels_in_parts_and_a_cut_one_leaves_nothing() {
+    let chat = Chat::new(1, Options::default());
+    let (follower, _folder) = follower_of(&chat.replica, Options::default());
+    let id = chat.table.id;
+    chat.commit(|tx| (1..2000).for_each(|n| tx.upsert(id, &text_row(n, 1000)).unwrap()));
+    let reader = chat.replica.reader().unwrap();
+    let mut cursor = reader.log_after(follower.position()).unwrap().unwrap();
+    let entries = reader.read_log(&mut cursor, usize::MAX).unwrap();
+    assert!(entries.len() > 5 && entries.iter().all(|entry| entry.len() < 300_000));
+
+    for (sent, rows) in [(entries.len() - 1, 1), (entries.len(), 2000)] {
+        let mut replayer = Replayer::new(follower.clone());
+        entries[..sent].iter().for_each(|entry| _ = replayer.apply(entry).unwrap());
+        drop(replayer);
+        assert_eq!(follower.size(id).unwrap().rows, rows);
+    }
+    assert!(matches!(Replayer::new(follower).apply(&entries[0]), Err(Error::LogGap)));
+}
+
+#[test]
+fn the_log_is_kept_only_for_followers_and_only_up_to_its_size() {
+    let chat = Chat::new(1, Options { log_bytes: 2000, ..Options::default() });
+    assert_eq!(chat.count("log"), 0);
+    let (follower, _folder) = follower_of(&chat.replica, Options::default());
+    let reader = chat.replica.reader().unwrap();
+    let mut cursor = reader.log_after(follower.position()).unwrap().unwrap();
+    (1..100).for_each(|rank| _ = chat.put([0, 0, rank]));
+    chat.replica.trim().unwrap();
+    assert!((1..20).contains(&chat.count("log")));
+    assert!(matches!(reader.read_log(&mut cursor, 1), Err(Error::LogGap)));
+    assert!(reader.log_after(follower.position()).unwrap().is_none());
+}
+
+#[test]
+fn a_damaged_snapshot_is_refused_and_removed() {
+    let chat = Chat::new(5000, Options::default());
+    let whole = snapshot_bytes(&chat.replica);
+    let mut holed = whole.clone();
+    holed[whole.len() / 2..][..8192].fill(0);
+    let path = chat.folder.path().join("download");
+    for bytes in [&whole[..whole.len() - 4096], &holed, &[]] {
+        let mut download = Download::start(&path).unwrap();
+        download.write(bytes).unwrap();
+        assert!(download.finish(Options::default()).is_err_and(|error| error.is_damage()));
+        assert!(!path.exists());
+    }
+}
