@@ -1,15 +1,33 @@
 //! Values, queries, their evaluation and shared live windows. No sockets, SQL or clock.
+//!
+//! The rows of a query are a pure function of the query and a version of the [`Source`]. A
+//! [`Plan`] is the query in normal form; a [`Graph`] keeps many plans live, sharing what they have
+//! in common; [`Holdings`] turns its changes into patches for one client group.
 
+pub mod ast;
 mod catalog;
+mod filter;
+mod graph;
+mod held;
+mod like;
 mod order;
+mod plan;
 mod row;
+mod select;
+mod shape;
 mod source;
 mod value;
+mod view;
 
 pub use catalog::{Catalog, Column, ColumnKind, Table, TableId};
+pub use graph::{Graph, Holdings, Load, MAX_QUERY_ROWS, QueryFault, QueryId, Step};
+pub use held::{Held, Prior, Priors, RowPatch};
 pub use order::{Direction, SortColumn, compare_rows, push_key};
+pub use plan::{MAX_COMPARISONS, MAX_DEPTH, MAX_PATTERN_BYTES, MAX_SUBQUERIES, Plan, PlanError};
 pub use row::{Row, RowBuilder};
+pub use shape::Shapes;
 pub use source::{
     Budget, Changes, IndexSpec, ReadError, RowChange, Scan, Source, Start, TableChanges, Version,
 };
 pub use value::{MAX_SAFE_INTEGER, Value};
+pub use view::{Channel, ClientColumn, ClientSchema, ClientTable, Mismatch, TableView, Views};

@@ -64,6 +64,8 @@ impl Budget {
 pub enum ReadError {
     #[error("it reads more than {0} rows; filter it by equality on a column, or give it a limit")]
     OverBudget(u64),
+    #[error("it takes more than {0} seconds to read; filter it by equality on a column")]
+    OutOfTime(u64),
     #[error("version {0} is no longer in the replica's history")]
     HistoryGone(Version),
     #[error("the replica cannot be read: {0}")]

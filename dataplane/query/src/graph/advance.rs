@@ -1,0 +1,296 @@
+//! Moves every window to a later version.
+//!
+//! First all windows take their new rows, the ones that others depend on first. Only then are
+//! children opened for the new rows, so that no window is shared while it is stale, and last the
+//! old rows' children are closed, so that one which stays in use is never read again.
+
+use std::collections::BTreeMap;
+
+use super::feed::FeedIds;
+use super::window::{Member, WindowIds, ranges};
+use super::{Graph, QueryFault, QueryId, WindowId};
+use crate::select::{Selector, sort_distinct};
+use crate::{
+    Budget, Changes, Held, ReadError, Row, RowChange, Source, TableChanges, Version, compare_rows,
+};
+
+/// Once a step has cost this many times what one window may, the rest get a twentieth of that.
+const FULL_BUDGETS_PER_STEP: u64 = 50;
+/// Up to this many rows are put into a window one by one; more, and it is sorted afresh.
+const FEW_ROWS: usize = 8;
+const VISITED_VERSIONS: usize = 65_536;
+
+/// What one [`Graph::advance`] did.
+#[derive(Debug, Default)]
+pub struct Step {
+    /// The queries whose rows may differ, or that have a [`Graph::fault`].
+    pub changed: Vec<QueryId>,
+    pub windows_visited: usize,
+    pub rows_read: u64,
+}
+
+#[derive(Default)]
+pub(super) struct Task {
+    /// A row whose `EXISTS` changed appears with itself as both old and new.
+    pub changes: Vec<RowChange>,
+    pub reread: bool,
+    reroute: bool,
+}
+
+pub(super) struct Advance<'a> {
+    source: &'a dyn Source,
+    pub from: Version,
+    to: Version,
+    window_budget: u64,
+    pub spent: u64,
+    tasks: BTreeMap<(u8, WindowId), Task>,
+    added: Vec<(WindowId, Vec<Row>)>,
+    /// The children of removed rows, with the feeds that counted them.
+    orphans: Vec<(Vec<WindowId>, FeedIds)>,
+}
+
+impl<'a> Advance<'a> {
+    pub fn task(&mut self, graph: &Graph, id: WindowId) -> &mut Task {
+        self.tasks.entry((graph.windows[id.slot()].key.shape.height, id)).or_default()
+    }
+
+    /// For work on a window that has, or gets, this many rows.
+    pub fn selector(&self, rows: usize) -> Selector<'a> {
+        let crowded = self.spent / FULL_BUDGETS_PER_STEP > self.window_budget;
+        let base = if crowded { self.window_budget / 20 } else { self.window_budget };
+        Selector::new(self.source, self.to, Budget::new(base.saturating_add(4 * rows as u64)))
+    }
+}
+
+/// The rows that leave a window, by position, and those that enter it, in order.
+struct Edit {
+    removed: Vec<usize>,
+    added: Vec<Row>,
+}
+
+impl Graph {
+    /// Applies the `changes` between the graph's version and `to`. A window that would read more
+    /// than about `window_budget` rows faults its queries instead, to be loaded again elsewhere.
+    pub fn advance(
+        &mut self,
+        to: Version,
+        changes: &Changes,
+        source: &dyn Source,
+        window_budget: u64,
+    ) -> Step {
+        self.settle();
+        if self.visited.len() == VISITED_VERSIONS {
+            self.visited.pop_front();
+        }
+        self.visited.push_back(to);
+        let mut advance = Advance {
+            source,
+            from: std::mem::replace(&mut self.version, to),
+            to,
+            window_budget,
+            spent: 0,
+            tasks: BTreeMap::new(),
+            added: Vec::new(),
+            orphans: Vec::new(),
+        };
+        self.route(changes, &mut advance);
+        let mut windows_visited = 0;
+        while let Some(((_, id), task)) = advance.tasks.pop_first() {
+            windows_visited += 1;
+            self.run(id, task, &mut advance);
+        }
+        for (id, rows) in std::mem::take(&mut advance.added) {
+            let mut selector = advance.selector(rows.len());
+            if let Err(error) = self.link(id, &rows, &mut selector) {
+                self.fail(id, &error);
+            }
+            advance.spent += selector.budget.spent();
+        }
+        for (children, feeds) in std::mem::take(&mut advance.orphans) {
+            for child in children {
+                feeds.iter().for_each(|&feed| self.exclude(child, feed));
+                self.close(child);
+            }
+        }
+        let readers = self.unsettled.iter().flat_map(|&feed| self.readers_of(feed));
+        let mut changed: Vec<QueryId> = readers.collect();
+        changed.sort_unstable();
+        changed.dedup();
+        for &query in &changed {
+            let mut selector = advance.selector(0);
+            self.refresh(query, &mut selector);
+            advance.spent += selector.budget.spent();
+        }
+        Step { changed, windows_visited, rows_read: advance.spent }
+    }
+
+    fn route(&self, changes: &Changes, advance: &mut Advance<'_>) {
+        let mut windows = Vec::new();
+        for (&table, changes) in changes {
+            let TableChanges::Rows(changes) = changes else {
+                self.router.all(table).for_each(|id| advance.task(self, id).reread = true);
+                continue;
+            };
+            for change in changes {
+                for row in change.old.iter().chain(&change.new) {
+                    self.router.find(table, row, &mut windows);
+                }
+                windows.sort_unstable();
+                windows.dedup();
+                windows
+                    .drain(..)
+                    .for_each(|id| advance.task(self, id).changes.push(change.clone()));
+            }
+        }
+    }
+
+    fn run(&mut self, id: WindowId, task: Task, advance: &mut Advance<'_>) {
+        if self.windows[id.slot()].fault.is_some() {
+            return;
+        }
+        if task.reroute {
+            self.reroute(id);
+        }
+        let window = &self.windows[id.slot()];
+        if window.key.shape.probe.is_some() {
+            return self.run_probe(id, task, advance);
+        }
+        let mut selector = advance.selector(window.members.len() + task.changes.len());
+        let edit = self.edit(id, &task, &mut selector);
+        advance.spent += selector.budget.spent();
+        match edit {
+            Ok(edit) if edit.removed.is_empty() && edit.added.is_empty() => {}
+            Ok(edit) => self.apply(id, edit, advance),
+            Err(error) => self.fail(id, &error),
+        }
+    }
+
+    fn edit(&self, id: WindowId, task: &Task, selector: &mut Selector) -> Result<Edit, ReadError> {
+        let window = &self.windows[id.slot()];
+        let (key, members) = (&window.key, &window.members);
+        let order = &key.shape.order;
+        let limit = key.shape.limit.unwrap_or(usize::MAX);
+        let (mut removed, mut added) = (Vec::new(), Vec::new());
+        if task.reread {
+            removed.extend(0..members.len());
+            added = selector.select(key, &ranges(&self.windows, id), None, limit)?;
+        } else {
+            // A full window knows nothing of the rows past its last.
+            let last = members.last().filter(|_| window.is_full()).map(|member| &member.row);
+            for change in &task.changes {
+                removed.extend(change.old.iter().filter_map(|row| window.position(row).ok()));
+                if let Some(row) = &change.new
+                    && last.is_none_or(|last| compare_rows(order, row, last).is_le())
+                    && selector.matches(key, row)?
+                {
+                    added.push(row.clone());
+                }
+            }
+            removed.sort_unstable();
+            removed.dedup();
+            sort_distinct(order, &mut added);
+            added.truncate(limit);
+            let count = members.len() - removed.len() + added.len();
+            if last.is_some() && count < limit {
+                added.extend(selector.select(
+                    key,
+                    &ranges(&self.windows, id),
+                    last,
+                    limit - count,
+                )?);
+            }
+        }
+        let mut unchanged = Vec::new();
+        added.retain(|row| {
+            let same = window.position(row).ok().filter(|&at| members[at].row == *row);
+            unchanged.extend(same);
+            same.is_none()
+        });
+        removed.retain(|at| unchanged.binary_search(at).is_err());
+        Ok(Edit { removed, added })
+    }
+
+    fn apply(&mut self, id: WindowId, Edit { removed, added }: Edit, advance: &mut Advance<'_>) {
+        let window = &mut self.windows[id.slot()];
+        let shape = window.key.shape.clone();
+        let was_full = window.is_full();
+        window.since = self.version;
+        let mut gone = take_members(&mut window.members, &removed);
+        let member = |row: &Row| Member { row: row.clone(), children: WindowIds::new() };
+        if added.len() <= FEW_ROWS {
+            for row in &added {
+                let (Ok(at) | Err(at)) = window.position(row);
+                window.members.insert(at, member(row));
+            }
+        } else {
+            window.members.extend(added.iter().map(member));
+            window.members.sort_by(|a, b| compare_rows(&shape.order, &a.row, &b.row));
+        }
+        gone.extend(
+            window.members.drain(window.members.len().min(shape.limit.unwrap_or(usize::MAX))..),
+        );
+
+        if !(was_full && window.is_full()) {
+            self.dependents_of(id).for_each(|driven| advance.task(self, driven).reroute = true);
+        }
+        let feeds = self.feeds_of(id);
+        let held = |row| shape.view.is_sent().then(|| Held::new(&shape.view, row));
+        let entering: Vec<Held> = added.iter().filter_map(held).collect();
+        let leaving: Vec<Held> = gone.iter().filter_map(|member| held(&member.row)).collect();
+        for &feed in &feeds {
+            let feed = self.unsettle(feed);
+            entering.iter().for_each(|row| feed.add(row.clone()));
+            leaving.iter().for_each(|row| feed.remove(row));
+        }
+        if !shape.children.is_empty() {
+            advance.orphans.push((gone.into_iter().flat_map(|m| m.children).collect(), feeds));
+            advance.added.push((id, added));
+        }
+    }
+
+    /// Opens the children of rows that entered a window and are still in it.
+    fn link(
+        &mut self,
+        id: WindowId,
+        rows: &[Row],
+        selector: &mut Selector,
+    ) -> Result<(), ReadError> {
+        let key = self.windows[id.slot()].key.clone();
+        let feeds = self.feeds_of(id);
+        for row in rows {
+            let Ok(at) = self.windows[id.slot()].position(row) else { continue };
+            let children = self.open_children(&key, row, selector, None)?;
+            for &feed in &feeds {
+                self.unsettle(feed);
+                children.iter().for_each(|&child| self.include(child, feed));
+            }
+            self.windows[id.slot()].members[at].children.extend(children);
+        }
+        Ok(())
+    }
+
+    fn fail(&mut self, id: WindowId, error: &ReadError) {
+        let window = &mut self.windows[id.slot()];
+        if window.fault.is_some() {
+            return;
+        }
+        window.fault = Some(Box::new(error.clone()));
+        self.by_key.remove(&window.key);
+        for feed in self.feeds_of(id) {
+            self.unsettle(feed).fault = Some(Box::new(QueryFault::Read(error.clone())));
+        }
+        for dependent in self.dependents_of(id).collect::<Vec<_>>() {
+            self.fail(dependent, error);
+        }
+    }
+}
+
+/// Removes the members at these ascending positions.
+fn take_members(members: &mut Vec<Member>, positions: &[usize]) -> Vec<Member> {
+    let Some(&first) = positions.first() else { return Vec::new() };
+    let mut positions = positions.iter().copied().peekable();
+    let mut at = first..;
+    members
+        .extract_if(first.., |_| at.next().and_then(|at| positions.next_if_eq(&at)).is_some())
+        .collect()
+}

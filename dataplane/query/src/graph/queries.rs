@@ -1,0 +1,154 @@
+//! Subscriptions: a plan's gates and, while they are open, its body.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+
+use super::feed::FeedIds;
+use super::{FeedId, Graph, Load, QueryFault, QueryId};
+use crate::select::Selector;
+use crate::{Held, Plan};
+
+pub(super) struct Query {
+    plan: Arc<Plan>,
+    /// One for each subquery of the gate; `None` where a null pin joins nothing.
+    gates: Vec<Option<FeedId>>,
+    /// Loaded only while the gate is open, so a user without access costs nothing.
+    body: Option<FeedId>,
+    fault: Option<Box<QueryFault>>,
+}
+
+impl Query {
+    fn feeds(&self) -> impl Iterator<Item = FeedId> {
+        self.gates.iter().flatten().copied().chain(self.body)
+    }
+}
+
+impl Graph {
+    /// Starts a query at the graph's version. `load.budget` is left with what it cost.
+    pub fn subscribe(
+        &mut self,
+        plan: &Arc<Plan>,
+        load: &mut Load<'_>,
+    ) -> Result<QueryId, QueryFault> {
+        let query = Query { plan: plan.clone(), gates: Vec::new(), body: None, fault: None };
+        let id = QueryId::new(self.queries.insert(query));
+        let mut selector = Selector::new(load.source, self.version, load.budget);
+        let outcome = self
+            .open_gates(id, plan, &mut selector, load.donor)
+            .and_then(|()| self.follow_gates(id, &mut selector, load.donor));
+        load.budget = selector.budget;
+        outcome.inspect_err(|_| self.unsubscribe(id)).map(|()| id)
+    }
+
+    pub fn unsubscribe(&mut self, id: QueryId) {
+        for feed in self.queries.remove(id.slot()).feeds() {
+            self.readers.remove(&(feed, id));
+            self.close_feed(feed);
+        }
+    }
+
+    /// Why the query stopped following changes. It then shows nothing, and must be unsubscribed
+    /// before the next subscription, which could otherwise share its stale windows.
+    pub fn fault(&self, id: QueryId) -> Option<&QueryFault> {
+        self.queries[id.slot()].fault.as_deref()
+    }
+
+    /// The rows that a query syncs; a witness may come up twice.
+    pub fn rows(&self, id: QueryId) -> impl Iterator<Item = &Held> {
+        self.shown(id).into_iter().flat_map(|feed| self.feeds[feed.slot()].rows())
+    }
+
+    pub fn row_count(&self, id: QueryId) -> usize {
+        self.shown(id).iter().map(|feed| self.feeds[feed.slot()].len()).sum()
+    }
+
+    /// The feeds whose rows the query syncs. Witnesses are sent only with a row to witness.
+    pub(super) fn shown(&self, id: QueryId) -> FeedIds {
+        let query = &self.queries[id.slot()];
+        let shows = query.fault.is_none() && query.body.is_some_and(|body| self.has_rows(body));
+        query.feeds().filter(|_| shows).collect()
+    }
+
+    pub(super) fn readers_of(&self, feed: FeedId) -> impl Iterator<Item = QueryId> {
+        self.readers.range((feed, QueryId(0))..=(feed, QueryId(u32::MAX))).map(|pair| pair.1)
+    }
+
+    /// Brings a query in line with its feeds after they changed.
+    pub(super) fn refresh(&mut self, id: QueryId, selector: &mut Selector<'_>) {
+        if let Err(fault) = self.follow_gates(id, selector, None) {
+            self.queries[id.slot()].fault = Some(Box::new(fault));
+        }
+    }
+
+    fn open_gates(
+        &mut self,
+        id: QueryId,
+        plan: &Plan,
+        selector: &mut Selector<'_>,
+        donor: Option<&Graph>,
+    ) -> Result<(), QueryFault> {
+        for exists in plan.gate.subqueries() {
+            let key = exists.link.bind(&plan.pinned);
+            let feed = key.map(|key| self.open_feed(&key, selector, donor)).transpose()?;
+            self.readers.extend(feed.map(|feed| (feed, id)));
+            self.queries[id.slot()].gates.push(feed);
+        }
+        Ok(())
+    }
+
+    fn follow_gates(
+        &mut self,
+        id: QueryId,
+        selector: &mut Selector<'_>,
+        donor: Option<&Graph>,
+    ) -> Result<(), QueryFault> {
+        let query = &self.queries[id.slot()];
+        let read_fault = |feed: &FeedId| match self.feeds[feed.slot()].fault.as_deref() {
+            fault @ Some(QueryFault::Read(_)) => fault.cloned(),
+            _ => None,
+        };
+        if let Some(fault) = query.gates.iter().flatten().find_map(read_fault) {
+            return Err(fault);
+        }
+        match (self.is_open(query), query.body) {
+            (true, None) => {
+                let plan = query.plan.clone();
+                let body = self.open_feed(&plan.body, selector, donor)?;
+                self.readers.insert((body, id));
+                self.queries[id.slot()].body = Some(body);
+            }
+            (false, Some(body)) => {
+                let query = &mut self.queries[id.slot()];
+                query.body = None;
+                if !query.gates.contains(&Some(body)) {
+                    self.readers.remove(&(body, id));
+                }
+                self.close_feed(body);
+            }
+            _ => {}
+        }
+        let mut relevant = self.shown(id).into_iter().chain(self.queries[id.slot()].body);
+        match relevant.find_map(|feed| self.feeds[feed.slot()].fault.as_deref()) {
+            Some(fault) => Err(fault.clone()),
+            None => Ok(()),
+        }
+    }
+
+    fn is_open(&self, query: &Query) -> bool {
+        if query.gates.is_empty() {
+            return true;
+        }
+        let Plan { gate, pinned, .. } = &*query.plan;
+        let subqueries = gate.subqueries();
+        let Ok(open) = gate.matches::<Infallible>(pinned, &mut |exists| {
+            let mut gates = subqueries.iter().zip(&query.gates);
+            let feed = gates.find(|(other, _)| Arc::ptr_eq(exists, other)).and_then(|pair| *pair.1);
+            Ok(feed.is_some_and(|feed| self.has_rows(feed)))
+        });
+        open
+    }
+
+    fn has_rows(&self, feed: FeedId) -> bool {
+        !self.windows[self.feeds[feed.slot()].root.slot()].members.is_empty()
+    }
+}

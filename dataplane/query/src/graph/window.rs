@@ -1,0 +1,186 @@
+//! Opening and closing windows.
+
+use slab::Slab;
+use smallvec::SmallVec;
+
+use super::router::Routes;
+use super::{Graph, WindowId};
+use crate::select::{Range, Selector, range_of};
+use crate::shape::{Branch, WindowKey};
+use crate::{ReadError, Row, Version, compare_rows};
+
+pub(super) type WindowIds = SmallVec<[WindowId; 4]>;
+
+pub(super) struct Window {
+    pub key: WindowKey,
+    /// In the shape's order.
+    pub members: Vec<Member>,
+    /// As in `Shape::dependencies`.
+    pub dependencies: WindowIds,
+    pub routes: Routes,
+    /// Its rows have been the same from this version on.
+    pub since: Version,
+    /// Set when it could not follow a change. Its rows are stale until its queries let go of it.
+    pub fault: Option<Box<ReadError>>,
+    references: u32,
+}
+
+pub(super) struct Member {
+    pub row: Row,
+    pub children: WindowIds,
+}
+
+impl Window {
+    pub fn position(&self, row: &Row) -> Result<usize, usize> {
+        self.members
+            .binary_search_by(|member| compare_rows(&self.key.shape.order, &member.row, row))
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.key.shape.limit == Some(self.members.len())
+    }
+}
+
+impl Graph {
+    /// Takes a reference to a window, loading it and what lies under it unless it is live.
+    pub(super) fn open(
+        &mut self,
+        key: &WindowKey,
+        selector: &mut Selector<'_>,
+        donor: Option<&Graph>,
+    ) -> Result<WindowId, ReadError> {
+        if let Some(&id) = self.by_key.get(key) {
+            self.windows[id.slot()].references += 1;
+            return Ok(id);
+        }
+        let id = WindowId::new(self.windows.insert(Window {
+            key: key.clone(),
+            members: Vec::new(),
+            dependencies: WindowIds::new(),
+            routes: Routes::new(),
+            since: self.version,
+            fault: None,
+            references: 1,
+        }));
+        self.by_key.insert(key.clone(), id);
+        self.fill(id, key, selector, donor).inspect_err(|_| self.close(id))?;
+        Ok(id)
+    }
+
+    fn fill(
+        &mut self,
+        id: WindowId,
+        key: &WindowKey,
+        selector: &mut Selector<'_>,
+        donor: Option<&Graph>,
+    ) -> Result<(), ReadError> {
+        for dependency in key.shape.dependencies() {
+            let dependency = self.open(dependency, selector, donor)?;
+            self.windows[id.slot()].dependencies.push(dependency);
+            self.dependents.insert((dependency, id));
+        }
+        self.reroute(id);
+        if key.shape.probe.is_some() {
+            return Ok(());
+        }
+        let rows = match donor.and_then(|donor| donor.rows_at(key, self.version)) {
+            Some(rows) => rows,
+            None => {
+                let limit = key.shape.limit.unwrap_or(usize::MAX);
+                selector.select(key, &ranges(&self.windows, id), None, limit)?
+            }
+        };
+        self.windows[id.slot()].members.reserve_exact(rows.len());
+        for row in rows {
+            let children = self.open_children(key, &row, selector, donor)?;
+            self.windows[id.slot()].members.push(Member { row, children });
+        }
+        Ok(())
+    }
+
+    pub(super) fn open_children(
+        &mut self,
+        parent: &WindowKey,
+        row: &Row,
+        selector: &mut Selector<'_>,
+        donor: Option<&Graph>,
+    ) -> Result<WindowIds, ReadError> {
+        let mut children = WindowIds::new();
+        for key in parent.shape.children.iter().filter_map(|link| link.bind(row)) {
+            let child = self.open(&key, selector, donor);
+            let child = child.inspect_err(|_| children.iter().for_each(|&id| self.close(id)))?;
+            children.push(child);
+        }
+        Ok(children)
+    }
+
+    /// Gives back a reference.
+    pub(super) fn close(&mut self, id: WindowId) {
+        let window = &mut self.windows[id.slot()];
+        window.references -= 1;
+        if window.references > 0 {
+            return;
+        }
+        let window = self.windows.remove(id.slot());
+        if window.fault.is_none() {
+            self.by_key.remove(&window.key);
+        }
+        self.router.remove(window.key.shape.table().id, id, &window.routes);
+        for dependency in window.dependencies {
+            self.dependents.remove(&(dependency, id));
+            self.close(dependency);
+        }
+        for member in window.members {
+            member.children.into_iter().for_each(|child| self.close(child));
+        }
+    }
+
+    /// Files the window under the ranges that its cover has now.
+    pub(super) fn reroute(&mut self, id: WindowId) {
+        let window = &self.windows[id.slot()];
+        let table = window.key.shape.table().id;
+        self.router.remove(table, id, &window.routes);
+        let routes = self.router.add(table, id, &ranges(&self.windows, id));
+        self.windows[id.slot()].routes = routes;
+    }
+
+    pub(super) fn dependents_of(&self, id: WindowId) -> impl Iterator<Item = WindowId> {
+        self.dependents.range((id, WindowId(0))..=(id, WindowId(u32::MAX))).map(|pair| pair.1)
+    }
+
+    fn rows_at(&self, key: &WindowKey, version: Version) -> Option<Vec<Row>> {
+        let window = &self.windows[self.by_key.get(key)?.slot()];
+        let valid = window.since <= version && self.visited.binary_search(&version).is_ok();
+        valid.then(|| window.members.iter().map(|member| member.row.clone()).collect())
+    }
+}
+
+/// The index ranges in which all of a window's rows lie.
+pub(super) fn ranges(windows: &Slab<Window>, id: WindowId) -> Vec<Range<'_>> {
+    let window = &windows[id.slot()];
+    let key = &window.key;
+    let drivers = || window.dependencies.iter().map(|id| &windows[id.slot()]);
+    if key.shape.cover.is_empty() || drivers().any(Window::is_full) {
+        return vec![key.equalities().collect()];
+    }
+    let mut drivers = drivers();
+    let mut ranges = Vec::new();
+    for branch in &key.shape.cover {
+        match branch {
+            Branch::Values { column, values } => ranges.extend(
+                values.values().filter_map(|v| range_of(key.equalities().chain([(*column, v)]))),
+            ),
+            Branch::Driver { join, .. } => {
+                for Member { row, .. } in drivers.next().into_iter().flat_map(|d| &d.members) {
+                    let joined = join.iter().map(|pair| (pair.parent, row.get(pair.child)));
+                    if joined.clone().all(|(_, value)| !value.is_null()) {
+                        ranges.extend(range_of(key.equalities().chain(joined)));
+                    }
+                }
+            }
+        }
+    }
+    ranges.sort_unstable();
+    ranges.dedup();
+    ranges
+}

@@ -1,0 +1,123 @@
+//! Rows as a client holds them, and the net change that it has not been sent yet.
+
+use std::hash::{BuildHasher, Hash, Hasher};
+use std::sync::{Arc, LazyLock};
+
+use foldhash::fast::RandomState;
+use hashbrown::HashTable;
+use hashbrown::hash_table::Entry;
+
+use crate::{Row, TableView, Value};
+
+static HASHER: LazyLock<RandomState> = LazyLock::new(RandomState::default);
+
+/// A row with the view through which a client gets it.
+#[derive(Clone, Debug)]
+pub struct Held {
+    pub view: Arc<TableView>,
+    pub row: Row,
+    /// Of the row's identity on the client, which outlasts a recopy of its table.
+    hash: u64,
+}
+
+impl Held {
+    pub(crate) fn new(view: &Arc<TableView>, row: &Row) -> Self {
+        let mut hasher = HASHER.build_hasher();
+        view.table.name.hash(&mut hasher);
+        view.key.iter().for_each(|&column| row.get(column).hash(&mut hasher));
+        Self { view: view.clone(), row: row.clone(), hash: hasher.finish() }
+    }
+
+    pub fn key(&self) -> impl Iterator<Item = (&str, Value<'_>)> {
+        self.named(&self.view.key)
+    }
+
+    pub fn columns(&self) -> impl Iterator<Item = (&str, Value<'_>)> {
+        self.named(&self.view.columns)
+    }
+
+    fn named<'a>(&'a self, columns: &'a [usize]) -> impl Iterator<Item = (&'a str, Value<'a>)> {
+        columns.iter().map(|&column| (self.view.column_name(column), self.row.get(column)))
+    }
+
+    pub(crate) fn hash(&self) -> u64 {
+        self.hash
+    }
+
+    /// Whether a client stores both under one key.
+    pub(crate) fn same_row(&self, other: &Self) -> bool {
+        self.hash == other.hash
+            && (self.same_bytes(other)
+                || self.view.channel == other.view.channel
+                    && self.view.table.name == other.view.table.name
+                    && self.key().eq(other.key()))
+    }
+
+    fn same_bytes(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.view, &other.view) && self.row == other.row
+    }
+
+    fn same_contents(&self, other: &Self) -> bool {
+        self.same_bytes(other) || self.columns().eq(other.columns())
+    }
+}
+
+/// What a client had under a row's key before a change.
+#[derive(Clone, Debug)]
+pub struct Prior {
+    pub row: Held,
+    /// If false, it had nothing there, and `row` only names the key.
+    pub was_held: bool,
+}
+
+#[derive(Clone, Debug)]
+pub enum RowPatch {
+    Put { row: Held, replaces: Option<Held> },
+    Delete(Held),
+}
+
+/// The first [`Prior`] of each row that may have changed since some moment. However many changes
+/// pile up, it stays no larger than the rows held then and since.
+#[derive(Default)]
+pub struct Priors {
+    rows: HashTable<Prior>,
+}
+
+impl Priors {
+    pub fn is_empty(&self) -> bool {
+        self.rows.is_empty()
+    }
+
+    pub fn len(&self) -> usize {
+        self.rows.len()
+    }
+
+    pub fn note(&mut self, row: &Held, was_held: bool) {
+        let entry = self.rows.entry(row.hash, |p| p.row.same_row(row), |p| p.row.hash);
+        if let Entry::Vacant(vacant) = entry {
+            vacant.insert(Prior { row: row.clone(), was_held });
+        }
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &Prior> {
+        self.rows.iter()
+    }
+
+    pub(crate) fn find(&self, row: &Held) -> Option<&Prior> {
+        self.rows.find(row.hash, |prior| prior.row.same_row(row))
+    }
+
+    /// The patches that take a client from these priors to the rows that `now` finds.
+    pub(crate) fn into_patches<'a>(
+        self,
+        now: impl Fn(&Held) -> Option<&'a Held>,
+    ) -> impl Iterator<Item = RowPatch> {
+        self.rows.into_iter().filter_map(move |Prior { row, was_held }| match now(&row) {
+            Some(new) if was_held && new.same_contents(&row) => None,
+            Some(new) => {
+                Some(RowPatch::Put { row: new.clone(), replaces: was_held.then_some(row) })
+            }
+            None => was_held.then_some(RowPatch::Delete(row)),
+        })
+    }
+}

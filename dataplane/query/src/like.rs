@@ -1,0 +1,110 @@
+//! `LIKE` and `ILIKE` as the client evaluates them.
+
+/// A pattern, cut at each `%` into runs that must occur in order.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Pattern {
+    runs: Runs,
+    fold_case: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+enum Runs {
+    Plain(Vec<String>),
+    /// `None` is `_`, which on the client stands for one UTF-16 unit.
+    Wild(Vec<Vec<Option<u16>>>),
+}
+
+impl Pattern {
+    /// `None` if the pattern ends in its escape character.
+    pub fn new(pattern: &str, fold_case: bool) -> Option<Self> {
+        let pattern = if fold_case { pattern.to_lowercase() } else { pattern.to_owned() };
+        let mut runs = Vec::new();
+        let mut run = Vec::new();
+        let mut units = pattern.encode_utf16();
+        while let Some(unit) = units.next() {
+            match u8::try_from(unit) {
+                Ok(b'%') => runs.push(std::mem::take(&mut run)),
+                Ok(b'_') => run.push(None),
+                Ok(b'\\') => run.push(Some(units.next()?)),
+                _ => run.push(Some(unit)),
+            }
+        }
+        runs.push(run);
+        let plain = |run: &Vec<Option<u16>>| {
+            String::from_utf16(&run.iter().copied().collect::<Option<Vec<_>>>()?).ok()
+        };
+        let runs = match runs.iter().map(plain).collect() {
+            Some(plain) => Runs::Plain(plain),
+            None => Runs::Wild(runs),
+        };
+        Some(Self { runs, fold_case })
+    }
+
+    pub fn matches(&self, text: &str) -> bool {
+        let folded = self.fold_case.then(|| text.to_lowercase());
+        let text = folded.as_deref().unwrap_or(text);
+        match &self.runs {
+            Runs::Plain(runs) => match_plain(runs, text),
+            Runs::Wild(runs) => match_wild(runs, &text.encode_utf16().collect::<Vec<_>>()),
+        }
+        .is_some()
+    }
+}
+
+fn match_plain(runs: &[String], text: &str) -> Option<()> {
+    let [first, middle @ .., last] = runs else { return (runs.first()? == text).then_some(()) };
+    let mut rest = text.strip_prefix(first)?.strip_suffix(last)?;
+    for run in middle {
+        rest = rest.split_once(run)?.1;
+    }
+    Some(())
+}
+
+fn match_wild(runs: &[Vec<Option<u16>>], text: &[u16]) -> Option<()> {
+    let fits = |run: &[Option<u16>], units: &[u16]| {
+        run.len() == units.len() && run.iter().zip(units).all(|(a, b)| a.is_none_or(|a| a == *b))
+    };
+    let [first, middle @ .., last] = runs else { return fits(runs.first()?, text).then_some(()) };
+    let (head, rest) = text.split_at_checked(first.len())?;
+    let (mut rest, tail) = rest.split_at(rest.len().checked_sub(last.len())?);
+    (fits(first, head) && fits(last, tail)).then_some(())?;
+    for run in middle.iter().filter(|run| !run.is_empty()) {
+        let at = rest.windows(run.len()).position(|units| fits(run, units))?;
+        rest = &rest[at + run.len()..];
+    }
+    Some(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn patterns_match_as_on_the_client() {
+        for (pattern, fold_case, text, expected) in [
+            ("a%", false, "Abc", false),
+            ("a%", true, "Abc", true),
+            ("a_b", false, "a\nb", true),
+            ("a%b", false, "a\n\nb", true),
+            ("100\\%", false, "100%", true),
+            ("100\\%", false, "1000", false),
+            ("é%", true, "École", true),
+            ("ab%ba", false, "aba", false),
+            ("a_%_a", false, "aba", false),
+            ("%b_d%%f", false, "abcdef", true),
+            ("%", false, "", true),
+            ("", false, "a", false),
+            ("_", false, "😀", false),
+            ("__", false, "😀", true),
+            ("\\😀%", false, "😀!", true),
+        ] {
+            let matches = Pattern::new(pattern, fold_case).unwrap().matches(text);
+            assert_eq!(matches, expected, "{text:?} LIKE {pattern:?}");
+        }
+    }
+
+    #[test]
+    fn a_trailing_escape_is_refused() {
+        assert_eq!(Pattern::new("a\\", false), None);
+    }
+}

@@ -1,0 +1,92 @@
+//! Turns an AST into shapes, for one client schema at one catalog.
+
+mod cover;
+mod normalise;
+mod predicate;
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use foldhash::HashSet;
+
+use crate::filter::Filter;
+use crate::shape::{SharedShape, WindowKey, index_for, key_order};
+use crate::{IndexSpec, Row, Shapes, Table, Views, ast};
+
+/// The most subqueries that one query may have, at any depth.
+pub const MAX_SUBQUERIES: usize = 256;
+/// How deep subqueries may nest.
+pub const MAX_DEPTH: usize = 16;
+/// The most comparisons in one query. A list for `IN` counts once.
+pub const MAX_COMPARISONS: usize = 2_000;
+/// The longest `LIKE` pattern, in bytes.
+pub const MAX_PATTERN_BYTES: usize = 2_048;
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum PlanError {
+    #[error("the table {0:?} does not exist or is not synced")]
+    UnknownTable(String),
+    #[error("the column {table:?}.{column:?} does not exist or is not synced")]
+    UnknownColumn { table: String, column: String },
+    #[error("it has more than {limit} {what}; split it into smaller queries")]
+    TooLarge { what: &'static str, limit: usize },
+    #[error("{0}")]
+    Invalid(&'static str),
+}
+
+/// A query that is ready to run.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Plan {
+    pub(crate) body: WindowKey,
+    /// Conditions that read only pinned columns, and so hold for all rows or for none. Taking
+    /// them out of the body lets users with different rights share it.
+    pub(crate) gate: Filter,
+    /// A row with just the pinned values, for the gate to read.
+    pub(crate) pinned: Row,
+}
+
+impl Plan {
+    pub fn new(query: &ast::Query, views: &Views, shapes: &mut Shapes) -> Result<Self, PlanError> {
+        normalise::Planner::new(views, shapes).plan(query)
+    }
+
+    /// The tables that it reads; some may come up twice.
+    pub fn tables(&self) -> Vec<Arc<Table>> {
+        self.shapes().iter().map(|shape| shape.table().clone()).collect()
+    }
+
+    /// The indexes with which every read it can make touches only the rows it needs.
+    pub fn indexes(&self) -> Vec<IndexSpec> {
+        let mut indexes = BTreeSet::new();
+        for shape in self.shapes() {
+            if let Some(probe) = &shape.probe {
+                let columns: Vec<usize> = probe.join.iter().map(|pair| pair.parent).collect();
+                indexes.insert(index_for(&probe.parent, &columns, &key_order(&probe.parent.key)));
+                continue;
+            }
+            // A cover with a driver falls back on the pins alone.
+            if shape.cover.is_empty() || shape.drivers().next().is_some() {
+                indexes.insert(index_for(shape.table(), &shape.pins, &shape.order));
+            }
+            for branch in &shape.cover {
+                let fixed = [shape.pins.clone(), branch.columns()].concat();
+                indexes.insert(index_for(shape.table(), &fixed, &shape.order));
+            }
+        }
+        indexes.into_iter().collect()
+    }
+
+    fn shapes(&self) -> HashSet<&SharedShape> {
+        let gates = self.gate.subqueries().into_iter().map(|exists| &exists.link.shape);
+        let mut pending: Vec<&SharedShape> = gates.chain([&self.body.shape]).collect();
+        let mut seen = HashSet::default();
+        while let Some(shape) = pending.pop() {
+            if seen.insert(shape) {
+                pending.extend(shape.children.iter().map(|link| &link.shape));
+                pending.extend(shape.dependencies().into_iter().map(|key| &key.shape));
+                pending.extend(shape.filter.subqueries().into_iter().map(|e| &e.link.shape));
+            }
+        }
+        seen
+    }
+}

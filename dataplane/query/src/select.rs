@@ -1,0 +1,227 @@
+//! Reads the rows of one window from a source, at one version.
+
+use std::cmp::Ordering;
+
+use foldhash::HashMap;
+use smallvec::SmallVec;
+
+use crate::filter::{Filter, Test};
+use crate::shape::{Link, Position, Shape, WindowKey, index_for, key_order};
+use crate::{
+    Budget, Direction, ReadError, Row, Scan, SortColumn, Source, Start, Table, Value, Version,
+    compare_rows,
+};
+
+const LARGEST_PAGE: usize = 256;
+const REMEMBERED_LOOKUPS: usize = 4_096;
+/// A kept row costs one more row of budget for this many bytes, which bounds memory too.
+const BYTES_PER_ROW: usize = 512;
+
+/// Equalities, sorted by column: one stretch of an index.
+pub(crate) type Range<'a> = SmallVec<[(usize, Value<'a>); 3]>;
+
+pub(crate) struct Selector<'a> {
+    source: &'a dyn Source,
+    pub version: Version,
+    pub budget: Budget,
+    lookups: HashMap<WindowKey, bool>,
+}
+
+impl<'a> Selector<'a> {
+    pub fn new(source: &'a dyn Source, version: Version, budget: Budget) -> Self {
+        Self { source, version, budget, lookups: HashMap::default() }
+    }
+
+    /// Whether a row belongs in the window, its limit aside.
+    pub fn matches(&mut self, key: &WindowKey, row: &Row) -> Result<bool, ReadError> {
+        Ok(may_match(key, row)
+            && key.shape.filter.matches(row, &mut |exists| self.has_rows(&exists.link, row))?)
+    }
+
+    pub fn has_rows(&mut self, link: &Link, parent: &Row) -> Result<bool, ReadError> {
+        let Some(key) = link.bind(parent) else { return Ok(false) };
+        if let Some(&known) = self.lookups.get(&key) {
+            return Ok(known);
+        }
+        let found = !self.select(&key, &[key.equalities().collect()], None, 1)?.is_empty();
+        if self.lookups.len() == REMEMBERED_LOOKUPS {
+            self.lookups.clear();
+        }
+        self.lookups.insert(key, found);
+        Ok(found)
+    }
+
+    /// The first `count` matching rows of all `ranges` together, after the row `after`.
+    pub fn select(
+        &mut self,
+        key: &WindowKey,
+        ranges: &[Range<'_>],
+        after: Option<&Row>,
+        count: usize,
+    ) -> Result<Vec<Row>, ReadError> {
+        let mut found = Vec::new();
+        if key.shape.filter.is_never() {
+            return Ok(found);
+        }
+        let order = &key.shape.order;
+        let trim = |rows: &mut Vec<Row>| {
+            sort_distinct(order, rows);
+            rows.truncate(count);
+        };
+        let after = after.map(|row| Position { row: row.clone(), exclusive: true });
+        let from = after.as_ref().or(key.shape.start.as_ref());
+        for range in ranges {
+            // Once there are enough rows, later ranges are read only as far as they do better.
+            let worst = (found.len() >= count).then(|| found[count - 1].clone());
+            let before = found.len();
+            self.select_range(key, range, from, worst.as_ref(), count, &mut found)?;
+            if ranges.len() > 1 && found.len() >= count && found.len() > before {
+                trim(&mut found);
+            }
+        }
+        if ranges.len() > 1 {
+            trim(&mut found);
+        }
+        Ok(found)
+    }
+
+    fn select_range(
+        &mut self,
+        key: &WindowKey,
+        range: &Range<'_>,
+        from: Option<&Position>,
+        worst: Option<&Row>,
+        count: usize,
+        found: &mut Vec<Row>,
+    ) -> Result<(), ReadError> {
+        let shape = &*key.shape;
+        let (equal, order) = access(shape.table(), range, &shape.order);
+        let (near, far) = order.first().map_or((None, None), |&first| bounds(&shape.filter, first));
+        let mut from = from.cloned();
+        let mut page_size = if worst.is_some() { 1 } else { count.min(LARGEST_PAGE) };
+        let mut taken = 0;
+        loop {
+            let (values, exclusive) = match &from {
+                Some(from) if !order.is_empty() => seek(shape, range, from),
+                _ => (near.into_iter().collect(), false),
+            };
+            if values.is_empty() && exclusive {
+                return Ok(());
+            }
+            let start = (!values.is_empty()).then_some(Start { values: &values, exclusive });
+            let scan = Scan { table: shape.table(), equal: &equal, order: &order, start };
+            self.budget.spend(1)?;
+            let page = self.source.page(self.version, &scan, page_size, &mut self.budget)?;
+            drop(values);
+            for row in &page {
+                let past_far = far.zip(order.first()).is_some_and(|(far, &(column, way))| {
+                    way.apply(row.get(column).cmp(&far)).is_gt()
+                });
+                if past_far || worst.is_some_and(|w| compare_rows(&shape.order, row, w).is_ge()) {
+                    return Ok(());
+                }
+                let in_range = range.iter().all(|&(column, value)| row.get(column) == value);
+                let reached = from.as_ref().is_none_or(|from| from.admits(&shape.order, row));
+                if in_range && reached && self.matches(key, row)? {
+                    self.budget.spend((row.as_bytes().len() / BYTES_PER_ROW) as u64)?;
+                    found.push(row.clone());
+                    taken += 1;
+                    if taken == count {
+                        return Ok(());
+                    }
+                }
+            }
+            match page.last() {
+                Some(last) if page.len() == page_size && !order.is_empty() => {
+                    from = Some(Position { row: last.clone(), exclusive: true });
+                }
+                _ => return Ok(()),
+            }
+            page_size = (page_size * 2).clamp(4, LARGEST_PAGE);
+        }
+    }
+
+    /// Up to `count` rows of a table with these values, unfiltered.
+    pub fn rows_with(
+        &mut self,
+        table: &Table,
+        range: &Range<'_>,
+        count: usize,
+    ) -> Result<Vec<Row>, ReadError> {
+        let (equal, order) = access(table, range, &key_order(&table.key));
+        let scan = Scan { table, equal: &equal, order: &order, start: None };
+        self.source.page(self.version, &scan, count, &mut self.budget)
+    }
+}
+
+/// False only if the row is outside the window whatever its subqueries hold.
+pub(crate) fn may_match(key: &WindowKey, row: &Row) -> bool {
+    let shape = &key.shape;
+    key.equalities().all(|(column, value)| row.get(column) == value)
+        && shape.start.as_ref().is_none_or(|start| start.admits(&shape.order, row))
+        && shape.filter.may_match(row)
+}
+
+pub(crate) fn sort_distinct(order: &[SortColumn], rows: &mut Vec<Row>) {
+    rows.sort_by(|a, b| compare_rows(order, a, b));
+    rows.dedup_by(|a, b| compare_rows(order, a, b).is_eq());
+}
+
+/// Sorts equalities into a range, or `None` if two of them contradict each other.
+pub(crate) fn range_of<'a>(pairs: impl Iterator<Item = (usize, Value<'a>)>) -> Option<Range<'a>> {
+    let mut range: Range = pairs.collect();
+    range.sort_unstable();
+    range.dedup();
+    range.windows(2).all(|pair| pair[0].0 != pair[1].0).then_some(range)
+}
+
+impl Position {
+    fn admits(&self, order: &[SortColumn], row: &Row) -> bool {
+        let ordering = compare_rows(order, row, &self.row);
+        ordering.is_gt() || ordering.is_eq() && !self.exclusive
+    }
+}
+
+/// The equalities and order to ask the source for.
+fn access<'a>(
+    table: &Table,
+    range: &Range<'a>,
+    order: &[SortColumn],
+) -> (Range<'a>, Vec<SortColumn>) {
+    let fixed: SmallVec<[usize; 4]> = range.iter().map(|(column, _)| *column).collect();
+    let index = index_for(table, &fixed, order);
+    (
+        range.iter().filter(|(column, _)| index.equal.contains(column)).copied().collect(),
+        index.order,
+    )
+}
+
+/// Where `from` falls among the rows of `range`, in the columns that the range leaves open.
+fn seek<'a>(shape: &Shape, range: &Range<'_>, from: &'a Position) -> (Vec<Value<'a>>, bool) {
+    let mut values = Vec::new();
+    for &(column, direction) in &shape.order {
+        let value = from.row.get(column);
+        match range.iter().find(|(fixed, _)| *fixed == column) {
+            None => values.push(value),
+            Some((_, fixed)) => match direction.apply(fixed.cmp(&value)) {
+                Ordering::Equal => {}
+                side => return (values, side.is_lt()),
+            },
+        }
+    }
+    (values, from.exclusive)
+}
+
+/// The values between which the filter confines a column, in the order it is read in.
+fn bounds(filter: &Filter, (column, way): SortColumn) -> (Option<Value<'_>>, Option<Value<'_>>) {
+    let (mut near, mut far) = (None, None);
+    for conjunct in filter.conjuncts() {
+        if let Filter::Column(tested, Test::Beyond { side, bound, .. }) = conjunct
+            && *tested == column
+        {
+            let end = if side.is_gt() == (way == Direction::Asc) { &mut near } else { &mut far };
+            *end = Some(bound.get(0));
+        }
+    }
+    (near, far)
+}

@@ -1,0 +1,108 @@
+//! A versioned store that keeps a whole copy of the data for each version.
+
+use std::cell::RefCell;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::Arc;
+
+use syncline_query::*;
+
+/// Rows by their key.
+pub type Rows = BTreeMap<Row, Row>;
+type Buckets = HashMap<Row, Vec<Row>>;
+
+pub struct Store {
+    pub catalog: Catalog,
+    versions: Vec<BTreeMap<TableId, Arc<Rows>>>,
+    buckets: RefCell<HashMap<(Version, IndexSpec), Buckets>>,
+    /// Every index that a read would have needed.
+    pub used: RefCell<BTreeSet<IndexSpec>>,
+}
+
+impl Store {
+    pub fn new(tables: impl IntoIterator<Item = Table>) -> Self {
+        let catalog: Catalog = tables.into_iter().map(Arc::new).collect();
+        let empty = catalog.tables.values().map(|table| (table.id, Arc::default())).collect();
+        Self {
+            catalog,
+            versions: vec![empty],
+            buckets: RefCell::default(),
+            used: RefCell::default(),
+        }
+    }
+
+    pub fn head(&self) -> Version {
+        self.versions.len() as u64 - 1
+    }
+
+    pub fn rows(&self, version: Version, table: &Table) -> &Rows {
+        &self.versions[version as usize][&table.id]
+    }
+
+    /// Starts a version. It must be written before anything reads it.
+    pub fn begin(&mut self) {
+        self.versions.push(self.versions.last().unwrap().clone());
+    }
+
+    pub fn write(&mut self, table: &Table) -> &mut Rows {
+        Arc::make_mut(self.versions.last_mut().unwrap().get_mut(&table.id).unwrap())
+    }
+
+    pub fn changes(&self, from: Version, to: Version) -> Changes {
+        let mut changes = Changes::new();
+        for table in self.catalog.tables.values() {
+            let (old, new) = (self.rows(from, table), self.rows(to, table));
+            let keys: BTreeSet<&Row> = old.keys().chain(new.keys()).collect();
+            let rows: Vec<RowChange> = keys
+                .into_iter()
+                .map(|key| RowChange { old: old.get(key).cloned(), new: new.get(key).cloned() })
+                .filter(|change| change.old != change.new)
+                .collect();
+            if !rows.is_empty() {
+                changes.insert(table.id, TableChanges::Rows(rows));
+            }
+        }
+        changes
+    }
+}
+
+impl Source for Store {
+    fn page(
+        &self,
+        version: Version,
+        scan: &Scan<'_>,
+        limit: usize,
+        budget: &mut Budget,
+    ) -> Result<Vec<Row>, ReadError> {
+        let equal: Vec<usize> = scan.equal.iter().map(|pair| pair.0).collect();
+        let named = |c: &usize| equal.contains(c) || scan.order.iter().any(|sort| sort.0 == *c);
+        let mut keys = scan.table.unique_keys.iter().chain([&scan.table.key]);
+        assert!(keys.any(|key| key.iter().all(named)), "the order is not total: {scan:?}");
+        assert!(equal.is_sorted() && scan.order.iter().all(|sort| !equal.contains(&sort.0)));
+        assert!(scan.start.is_none_or(|start| start.values.len() <= scan.order.len()));
+
+        let index = IndexSpec { table: scan.table.id, equal, order: scan.order.to_vec() };
+        self.used.borrow_mut().insert(index.clone());
+        let mut buckets = self.buckets.borrow_mut();
+        let buckets = buckets.entry((version, index.clone())).or_insert_with(|| {
+            let mut rows: Vec<&Row> = self.rows(version, scan.table).values().collect();
+            rows.sort_by(|a, b| compare_rows(scan.order, a, b));
+            let mut buckets = Buckets::new();
+            for row in rows {
+                buckets.entry(row.project(&index.equal)).or_default().push(row.clone());
+            }
+            buckets
+        });
+        let values: Row = scan.equal.iter().map(|pair| pair.1).collect();
+        let rows = buckets.get(&values).map_or(&[][..], Vec::as_slice);
+        let skipped = rows.partition_point(|row| {
+            scan.start.is_some_and(|start| {
+                let pairs = scan.order.iter().zip(start.values);
+                let mut sides = pairs.map(|(&(column, way), v)| way.apply(row.get(column).cmp(v)));
+                sides.find(|side| side.is_ne()).map_or(start.exclusive, |side| side.is_lt())
+            })
+        });
+        let page: Vec<Row> = rows[skipped..].iter().take(limit).cloned().collect();
+        budget.spend(page.len() as u64)?;
+        Ok(page)
+    }
+}

@@ -1,0 +1,124 @@
+//! Tests that count work: cost follows the clients that a write affects, and the rows returned.
+
+use serde_json::{Value as Json, json};
+
+use crate::build::*;
+use crate::world::{Client, World};
+
+/// Every user is in channel 0 and in a channel of their own, and has one mention.
+fn chat(users: i64) -> World {
+    let mut world = World::new([
+        table(1, "messages", "id:n channel:n mention:n", 1),
+        table(2, "memberships", "channel:n user:n", 2),
+        table(3, "channels", "id:n name:s", 1),
+    ]);
+    let rows = (1..=users).flat_map(|user| {
+        [
+            ("messages", json!([user, user % 2 * user, user])),
+            ("memberships", json!([0, user])),
+            ("memberships", json!([user, user])),
+            ("channels", json!([user, format!("c{user}")])),
+        ]
+    });
+    world.commit(&rows.collect::<Vec<_>>(), &[], &mut []);
+    world
+}
+
+fn is_member(column: &str, user: i64) -> Json {
+    exists(column, "channel", "memberships", cmp("user", "=", user as f64))
+}
+
+fn newest(condition: Json) -> Json {
+    json!({"table": "messages", "where": condition, "orderBy": [["id", "desc"]], "limit": 50})
+}
+
+fn shared_channel(user: i64) -> Json {
+    newest(and([cmp("channel", "=", 0.0), is_member("channel", user)]))
+}
+
+fn subscribed(world: &mut World, users: i64, queries: impl Fn(i64) -> Vec<Json>) -> Vec<Client> {
+    let client = |user| {
+        let mut client = Client::default();
+        for query in queries(user) {
+            world.subscribe(&mut client, query);
+            client.outbox = Default::default();
+        }
+        client
+    };
+    (1..=users).map(client).collect()
+}
+
+#[test]
+fn a_write_to_one_of_ten_thousand_inboxes_visits_one_window() {
+    let mut world = chat(10_000);
+    let inbox = |user: i64| newest(cmp("mention", "=", user as f64));
+    let clients = subscribed(&mut world, 10_000, |user| vec![inbox(user), shared_channel(user)]);
+    assert_eq!(world.graph.windows_on("messages"), 10_000 + 1, "the channel's window exists once");
+
+    let step = world.commit(&[("messages", json!([20_000, 17, 17]))], &[], &mut []);
+    assert_eq!((step.windows_visited, step.rows_read), (1, 0));
+    assert_eq!(step.changed, [clients[16].queries[0].1]);
+
+    let step = world.commit(&[("messages", json!([20_001, 0, null]))], &[], &mut []);
+    assert_eq!((step.windows_visited, step.rows_read, step.changed.len()), (1, 0, 10_000));
+
+    let step = world.commit(&[], &[("memberships", json!([0, 17]))], &mut []);
+    assert_eq!((step.windows_visited, step.changed.len()), (1, 1));
+    assert_eq!(world.graph.row_count(clients[16].queries[1].1), 0);
+}
+
+#[test]
+fn a_closed_gate_reads_nothing_behind_it() {
+    let mut world = chat(1_000);
+    assert!(world.subscribe(&mut Client::default(), shared_channel(-1)) <= 2);
+    assert_eq!(world.graph.windows_on("messages"), 0);
+    assert_eq!(world.subscribe(&mut Client::default(), newest(or([]))), 0);
+}
+
+#[test]
+fn queries_that_only_an_exists_narrows_are_found_through_its_rows() {
+    let channels = |user| json!({"table": "channels", "where": is_member("id", user)});
+    let messages = |user| newest(exists("channel", "id", "channels", is_member("id", user)));
+    let visits = [100, 1_000].map(|users| {
+        let mut world = chat(users);
+        let loaded = world.subscribe(&mut Client::default(), messages(3));
+        subscribed(&mut world, users, |user| vec![channels(user), messages(user)]);
+        let writes = [
+            ("channels", json!([7, "renamed"])),
+            ("channels", json!([5_000, "new"])),
+            ("memberships", json!([7, 9])),
+            ("messages", json!([5_000, 7, null])),
+        ];
+        let steps = writes.map(|write| world.commit(&[write], &[], &mut []));
+        assert_eq!(steps.each_ref().map(|step| step.changed.len()), [2, 0, 2, 2]);
+        (loaded, steps.map(|step| (step.windows_visited, step.rows_read)))
+    });
+    assert_eq!(visits[0], visits[1]);
+}
+
+#[test]
+fn an_exists_on_a_unique_row_keeps_order_and_limit_on_an_index() {
+    let mut projects = table(1, "projects", "id:n name:s", 1);
+    projects.unique_keys.push(vec![1]);
+    let mut world = World::new([projects, table(2, "issues", "id:n project:n", 1)]);
+    let issues = (0..5_000).map(|id| ("issues", json!([id, id / 1_000])));
+    let rows: Vec<_> = issues.chain([("projects", json!([0, "old"]))]).collect();
+    world.commit(&rows, &[], &mut []);
+    let named = exists("project", "id", "projects", cmp("name", "=", "old"));
+    let query = json!({"table": "issues", "where": named, "orderBy": [["id", "desc"]], "limit": 3});
+    let mut client = Client::default();
+    assert!(world.subscribe(&mut client, query) < 20);
+
+    let renames = [("projects", json!([0, "other"])), ("projects", json!([1, "old"]))];
+    assert!(world.commit(&renames, &[], &mut [&mut client]).rows_read < 400);
+    world.poke(&mut client);
+    assert_eq!(client.ids("issues"), [1_997, 1_998, 1_999]);
+}
+
+#[test]
+fn a_range_reads_only_the_rows_inside_it() {
+    let mut world = chat(5_000);
+    let between = and([cmp("mention", ">", 2_000.0), cmp("mention", "<=", 2_010.0)]);
+    let query = json!({"table": "messages", "where": between});
+    assert!(world.subscribe(&mut Client::default(), query) < 300);
+}
