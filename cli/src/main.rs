@@ -1,6 +1,7 @@
 //! The `syncline` binary: arguments and wiring. Each subcommand is a module with `Args` and `run`.
 
 mod logging;
+mod postgres;
 mod shutdown;
 
 use std::process::ExitCode;
@@ -10,7 +11,11 @@ use clap::Parser;
 /// Sync as a service for Zero apps.
 #[derive(Parser)]
 #[command(name = "syncline", version)]
-enum Command {}
+enum Command {
+    /// Run a local Postgres, for the example app and the tests.
+    #[command(hide = true)]
+    Postgres(postgres::Args),
+}
 
 #[tokio::main]
 async fn main() -> ExitCode {
@@ -25,6 +30,8 @@ async fn main() -> ExitCode {
 
 async fn run(command: Command) -> anyhow::Result<ExitCode> {
     logging::init()?;
-    let _shutdown = shutdown::on_signal()?;
-    match command {}
+    let shutdown = shutdown::on_signal()?;
+    match command {
+        Command::Postgres(args) => postgres::run(args, shutdown).await,
+    }
 }
