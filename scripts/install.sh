@@ -35,9 +35,9 @@ system_package() {
 
 # conda_package FOLDER SPEC
 conda_package() {
-  say "$2, from conda-forge into .tools/$1"
-  rm -rf "${tools:?}/$1"
-  micromamba create --quiet --yes --prefix "$tools/$1" --override-channels --channel conda-forge "$2" ||
+  say "$2, from conda-forge into $1"
+  rm -rf "$1"
+  micromamba create --quiet --yes --prefix "$1" --override-channels --channel conda-forge "$2" ||
     fail "micromamba could not install $2."
 }
 
@@ -58,11 +58,12 @@ need_node() {
   node_is_recent && return
   mkdir -p "$tools/bin"
   if has micromamba; then
-    conda_package node "nodejs>=22.18,<23"
+    conda_package "$tools/node" "nodejs>=22.18,<23"
     ln -sf ../node/bin/{node,npm,npx} "$tools/bin/"
   elif has npm; then
     local package
-    package=node-$(node -p '`${process.platform}-${process.arch}`.replace("darwin-arm64", "bin-$&")')
+    package=node-$(node -p 'process.platform + "-" + process.arch')
+    package=${package/darwin-arm64/bin-darwin-arm64}
     say "Node 22, from npm into .tools/node"
     npm install --silent --no-save --prefix "$tools/node" "$package@22" || fail "npm could not install $package."
     ln -sf "../node/node_modules/$package/bin/node" "$tools/bin/"
@@ -77,7 +78,7 @@ find_postgres() {
   for program in "${SYNCLINE_PG_BIN:-}/postgres" "$(command -v postgres || true)" /usr/lib/postgresql/*/bin/postgres \
     {/opt/homebrew,/usr/local}/opt/postgresql*/bin/postgres; do
     if [ -x "$program" ] && [[ $("$program" --version) =~ \)\ ($1)[^0-9] ]]; then
-      dirname "$program"
+      dirname "$(readlink -f "$program")"
       return
     fi
   done
@@ -88,18 +89,25 @@ need_postgres() {
   find_postgres '[0-9]+' >/dev/null || system_package Postgres postgresql postgresql@18
 }
 
+# For root, Postgres runs as `nobody`, who cannot reach a checkout in a private folder.
+hidden_from_postgres() { [ "$(id -u)" = 0 ] && ! chroot --userspec=65534:65534 / test -x "$PWD"; }
+
 # Makes .tools/postgres-MAJOR/bin that version's programs.
 need_postgres_version() {
   local home=$tools/postgres-$1 bin
   [ -x "$home/bin/postgres" ] && return
-  if bin=$(find_postgres "$1"); then
-    mkdir -p "$home"
-    ln -sfn "$bin" "$home/bin"
-  elif has micromamba; then
-    conda_package "postgres-$1" "postgresql=$1"
-  else
-    fail "The tests need Postgres $1. Install it, or install micromamba to have it fetched from conda-forge."
+  if ! bin=$(find_postgres "$1"); then
+    has micromamba ||
+      fail "The tests need Postgres $1. Install it, or install micromamba to have it fetched from conda-forge."
+    if ! hidden_from_postgres; then
+      conda_package "$home" "postgresql=$1"
+      return
+    fi
+    bin=/var/cache/syncline/postgres-$1/bin
+    [ -x "$bin/postgres" ] || conda_package "${bin%/bin}" "postgresql=$1"
   fi
+  mkdir -p "$home"
+  ln -sfn "$bin" "$home/bin"
 }
 
 need_pgbouncer() {
