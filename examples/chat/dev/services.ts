@@ -1,0 +1,31 @@
+import {spawn, type ChildProcess} from 'node:child_process';
+import {createInterface} from 'node:readline';
+import {fileURLToPath} from 'node:url';
+
+const BINARY = process.env.SYNCLINE_BIN ?? fileURLToPath(new URL('../../../target/debug/syncline', import.meta.url));
+
+const running: {child: ChildProcess; ended: Promise<unknown>}[] = [];
+
+/** Starts `syncline ARGS` and returns the address that it prints. `onEnd` hears of its end, whatever the cause. */
+export function startService(args: string[], onEnd: (reason: string) => void): Promise<string> {
+  const child = spawn(BINARY, args, {stdio: ['ignore', 'pipe', 'inherit']});
+  const ended = new Promise<string>(resolve => {
+    child.on('error', error => resolve(`Cannot run ${BINARY}: ${error.message}`));
+    child.on('exit', (code, signal) => resolve(`syncline ${args[0]} ended with ${signal ?? `status ${code}`}.`));
+  });
+  running.push({child, ended: ended.then(onEnd)});
+  return new Promise(resolve => {
+    createInterface(child.stdout).on('line', line => {
+      const address = /^listening on (\S+)/.exec(line)?.[1];
+      if (address) resolve(address);
+    });
+  });
+}
+
+/** The newest first, so that each outlives what depends on it. */
+export async function stopServices(): Promise<void> {
+  for (let service; (service = running.pop());) {
+    service.child.kill('SIGTERM');
+    await service.ended;
+  }
+}

@@ -1,0 +1,39 @@
+import {useZero} from '@rocicorp/zero/react';
+import type {Zero} from '@rocicorp/zero';
+import {createContext, useCallback, useContext, useEffect, useState, type ReactNode} from 'react';
+
+const SHOWN_MS = 6000;
+const Report = createContext<(refusal: {message: string}) => void>(() => {});
+
+/** Shows why a mutation failed. Zero has already rolled it back by then. */
+export function Refusals({children}: {children: ReactNode}) {
+  const [refusal, setRefusal] = useState<{message: string}>();
+  useEffect(() => {
+    const timer = setTimeout(() => setRefusal(undefined), SHOWN_MS);
+    return () => clearTimeout(timer);
+  }, [refusal]);
+  return (
+    <Report value={setRefusal}>
+      {children}
+      {refusal && (
+        <p className="refusal" role="alert">
+          <strong>Rolled back.</strong> {refusal.message}
+        </p>
+      )}
+    </Report>
+  );
+}
+
+/** Runs a mutation, and resolves to whether the server accepted it. */
+export function useMutate(): (request: Parameters<Zero['mutate']>[0]) => Promise<boolean> {
+  const zero = useZero();
+  const report = useContext(Report);
+  return useCallback(
+    async request => {
+      const outcome = await zero.mutate(request).server;
+      if (outcome.type === 'error') report(outcome.error);
+      return outcome.type === 'success';
+    },
+    [zero, report],
+  );
+}
