@@ -1,4 +1,10 @@
 //! Types that cross a process boundary.
 
+pub mod agent;
+pub mod cluster;
 pub mod node;
 pub mod replication;
+pub mod routing;
+mod secret;
+
+pub use secret::Secret;

@@ -1,0 +1,84 @@
+//! The protocol between a location's agent and the control plane. The agent makes every call.
+
+use serde::{Deserialize, Serialize};
+use utoipa::{IntoParams, ToSchema};
+
+use crate::Secret;
+use crate::cluster::{ClusterId, ClusterSecrets, ClusterSpec, ClusterStatus};
+
+pub const ENROL_PATH: &str = "/v1/agent/enrol";
+pub const DESIRED_PATH: &str = "/v1/agent/desired";
+pub const REPORT_PATH: &str = "/v1/agent/report";
+
+pub const AUDIENCE: &str = "syncline-agent";
+/// The control plane refuses a token that would live longer.
+pub const MAX_TOKEN_SECONDS: u64 = 300;
+pub const MAX_WAIT_SECONDS: u64 = 25;
+/// An agent reports at least this often, even with nothing to say.
+pub const HEARTBEAT_SECONDS: u64 = 15;
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct Enrolment {
+    /// Works once.
+    pub token: Secret,
+    /// The agent's Ed25519 key, in unpadded base64url.
+    pub public_key: String,
+}
+
+/// Of the EdDSA JWT on every later call, whose `kid` is the agent's public key.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Claims {
+    pub aud: String,
+    pub exp: u64,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+#[serde(default)]
+pub struct Poll {
+    /// The `revision` of the last reply, or 0 for everything.
+    pub after: i64,
+    /// How long to wait for a change.
+    pub wait_seconds: u64,
+}
+
+/// The clusters that changed after the polled revision. Being left out never means removal.
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct DesiredState {
+    pub revision: i64,
+    pub clusters: Vec<DesiredCluster>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct DesiredCluster {
+    pub id: ClusterId,
+    /// Rises with every change to this cluster.
+    pub generation: i64,
+    pub spec: ClusterSpec,
+    pub secrets: ClusterSecrets,
+    /// Remove the cluster. The settings come along, because cleaning its database needs them.
+    pub tombstone: bool,
+}
+
+/// Everything that leaves a location.
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct Report {
+    pub clusters: Vec<ClusterReport>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct ClusterReport {
+    pub id: ClusterId,
+    pub observed: Observed,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Observed {
+    Status(ClusterStatus),
+    /// The answer to a tombstone.
+    Removed {
+        /// If the database could not be cleaned: what its owner must run.
+        leftovers: Option<String>,
+    },
+}

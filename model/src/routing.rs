@@ -1,0 +1,35 @@
+//! Where a gateway sends each cluster's connections.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::cluster::ClusterId;
+
+pub type Routes = BTreeMap<ClusterId, Route>;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Route {
+    /// The only host names that reach the cluster. If there are none, `/<id>` reaches it.
+    pub hosts: Vec<String>,
+    /// The ready ones.
+    pub workers: Vec<WorkerAddress>,
+    /// Through one gateway, counting those that wait for a worker.
+    pub max_connections: usize,
+}
+
+impl Default for Route {
+    fn default() -> Self {
+        Self { hosts: Vec::new(), workers: Vec::new(), max_connections: 20_000 }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct WorkerAddress {
+    /// Outlasts a restart, so that the same clients come back to the worker.
+    pub name: String,
+    /// `host:port`.
+    pub address: String,
+}
