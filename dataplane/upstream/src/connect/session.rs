@@ -4,8 +4,6 @@
 //! backend that the customer's app uses next. And since a pooler refuses or drops such a
 //! message's options, their arrival proves that the backend is ours alone.
 
-use std::time::Duration;
-
 use secrecy::ExposeSecret;
 
 use crate::{ConnectOptions, Error};
@@ -38,13 +36,12 @@ const PINNED: [&str; 18] = [
 /// Reads the [`Session`] and, on a direct connection only, pins the settings that not every
 /// version or platform has.
 pub const SESSION_QUERY: &str = "
-    WITH settings AS MATERIALIZED (SELECT name, setting, source FROM pg_catalog.pg_settings),
+    WITH settings AS MATERIALIZED (SELECT name, source FROM pg_catalog.pg_settings),
     link AS (SELECT source = 'client' AS direct FROM settings WHERE name = 'row_security')
     SELECT direct,
            pg_catalog.pg_backend_pid(),
            pg_catalog.current_setting('server_version_num'),
            pg_catalog.pg_is_in_recovery(),
-           (SELECT setting FROM settings WHERE name = 'wal_sender_timeout'),
            (SELECT count(pg_catalog.set_config(name, value, false))
               FROM settings JOIN (VALUES
                    ('idle_session_timeout', '0'),
@@ -62,8 +59,6 @@ pub struct Session {
     pub backend_pid: i32,
     pub server_version: u32,
     pub standby: bool,
-    /// Zero when there is none.
-    pub wal_sender_timeout: Duration,
 }
 
 impl Session {
@@ -77,7 +72,6 @@ impl Session {
                 backend_pid: cell(1)?.parse().ok()?,
                 server_version: cell(2)?.parse().ok()?,
                 standby: cell(3)? == "t",
-                wal_sender_timeout: Duration::from_millis(cell(4)?.parse().ok()?),
             })
         };
         read().ok_or(Error::Protocol("settings that no supported server has"))

@@ -19,13 +19,17 @@ pub fn instant_ms(text: &str) -> Option<f64> {
     }
     // 1 BC is year 0.
     let year = if before_christ.is_some() { 1 - year } else { year };
-    let ms = days_since_epoch(year, month, day) * DAY_MS + time_us.div_euclid(1000);
-    let us = time_us.rem_euclid(1000);
-    // Either way there is only one rounding, so the result is the nearest double.
-    Some(match ms.abs() < MAX_SAFE_INTEGER / 1000 {
-        true => (ms * 1000 + us) as f64 / 1000.0,
-        false => ms as f64 + us as f64 / 1000.0,
-    })
+    let day_ms = days_since_epoch(year, month, day) * DAY_MS;
+    Some(nearest_ms(i128::from(day_ms) * 1000 + i128::from(time_us)))
+}
+
+/// Rounds once, so the result is the nearest double.
+fn nearest_ms(us: i128) -> f64 {
+    if us.abs() <= MAX_SAFE_INTEGER.into() {
+        us as i64 as f64 / 1000.0
+    } else {
+        ((us << 32) / 1000) as f64 / (1_u64 << 32) as f64
+    }
 }
 
 /// Whole milliseconds since midnight in UTC. `24:00:00` stays at the end of the day.

@@ -4,6 +4,8 @@ mod login;
 mod stream;
 mod wire;
 
+use std::time::Duration;
+
 use bytes::Bytes;
 use postgres_protocol::message::backend::{DataRowBody, Message};
 use postgres_protocol::message::frontend;
@@ -82,6 +84,7 @@ impl ReplicationClient {
         from: Lsn,
         publications: &[String],
     ) -> Result<ReplicationStream, Error> {
+        let sender_timeout = self.sender_timeout().await?;
         let names: Vec<_> = publications.iter().map(|name| quote::identifier(name)).collect();
         // The replication grammar has no backslash escapes and no E'' strings.
         let command = format!(
@@ -92,9 +95,16 @@ impl ReplicationClient {
         );
         self.wire.send(|out| frontend::query(&command, out)).await?;
         match self.wire.receive().await? {
-            Reply::CopyBoth => Ok(ReplicationStream::new(self.wire, &self.session)),
+            Reply::CopyBoth => Ok(ReplicationStream::new(self.wire, sender_timeout)),
             Reply::Message(_) => Err(Error::Protocol("no stream after START_REPLICATION")),
         }
+    }
+
+    async fn sender_timeout(&mut self) -> Result<Duration, Error> {
+        let sql = "SELECT setting FROM pg_settings WHERE name = 'wal_sender_timeout'";
+        let rows = self.simple_query(sql).await?;
+        let ms = rows.first().and_then(|row| row.first()?.as_ref()?.parse().ok());
+        ms.map(Duration::from_millis).ok_or(Error::Protocol("no wal_sender_timeout"))
     }
 }
 

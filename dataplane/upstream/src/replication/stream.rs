@@ -16,7 +16,6 @@ use tokio::time::timeout;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::wire::{Reader, Reply, Wire, Writer};
-use crate::connect::Session;
 use crate::pgoutput::POSTGRES_EPOCH_US;
 use crate::{Error, Lsn};
 
@@ -50,8 +49,8 @@ struct Status {
 }
 
 impl ReplicationStream {
-    pub(super) fn new(wire: Wire, session: &Session) -> Self {
-        let interval = match session.wal_sender_timeout {
+    pub(super) fn new(wire: Wire, sender_timeout: Duration) -> Self {
+        let interval = match sender_timeout {
             Duration::ZERO => MAX_STATUS_INTERVAL,
             limit => (limit / 4).clamp(MIN_STATUS_INTERVAL, MAX_STATUS_INTERVAL),
         };

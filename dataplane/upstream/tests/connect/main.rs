@@ -1,0 +1,9 @@
+//! Connecting, decoding and the check, against real Postgres, TLS and PgBouncer.
+
+mod dialing;
+mod mutation;
+mod pooler;
+mod streaming;
+mod support;
+mod tls;
+mod values;
