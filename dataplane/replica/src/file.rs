@@ -17,8 +17,8 @@ pub const FORMAT: u32 = 1;
 
 /// Each stored table adds `rows_<id>` and `history_<id>`, and each index `index_<id>`.
 const SCHEMA: &str = "
-    CREATE TABLE facts (name TEXT PRIMARY KEY, value BLOB NOT NULL) WITHOUT ROWID;
-    CREATE TABLE meta (id INTEGER PRIMARY KEY, value BLOB NOT NULL);
+    CREATE TABLE counters (id INTEGER PRIMARY KEY, value BLOB);
+    CREATE TABLE meta (name TEXT PRIMARY KEY, value BLOB);
     CREATE TABLE layouts (id INTEGER PRIMARY KEY, layout BLOB NOT NULL);
     CREATE TABLE sizes (id INTEGER PRIMARY KEY, written INT, rows INT, bytes INT);
     CREATE TABLE listings (id INTEGER PRIMARY KEY, name TEXT, since INT, until INT, listing BLOB);
@@ -123,17 +123,22 @@ pub(crate) fn initialise(path: &Path, epoch: u64) -> Result<Connection> {
     Ok(db)
 }
 
+pub(crate) fn limit_size(db: &Connection, bytes: u64) -> Result<()> {
+    let pages = (bytes / 4096).clamp(1, u64::from(u32::MAX) - 1);
+    Ok(db.execute_batch(&format!("PRAGMA max_page_count = {pages}"))?)
+}
+
 pub(crate) fn format(db: &Connection) -> Result<u32> {
     Ok(db.query_row("PRAGMA user_version", [], |row| row.get(0))?)
 }
 
 pub(crate) fn load_counters(db: &Connection) -> Result<Counters> {
-    let sql = "SELECT value FROM facts WHERE name = 'counters'";
+    let sql = "SELECT value FROM counters";
     Ok(serde_json::from_slice(&db.query_row(sql, [], |row| row.get::<_, Vec<u8>>(0))?)?)
 }
 
 pub(crate) fn save_counters(db: &Connection, counters: &Counters) -> Result<()> {
-    run(db, "REPLACE INTO facts VALUES ('counters', ?1)", [serde_json::to_vec(counters)?])?;
+    run(db, "REPLACE INTO counters VALUES (1, ?1)", [serde_json::to_vec(counters)?])?;
     Ok(())
 }
 

@@ -76,7 +76,7 @@ impl Replayer {
                         return Err(Error::Damaged("its tables are numbered differently".into()));
                     }
                 }
-                Op::Upsert => tx.upsert(table, &Row::from_bytes(payload))?,
+                Op::Upsert => drop(tx.upsert(table, &Row::from_bytes(payload))?),
                 Op::Delete => drop(tx.delete(table, &Row::from_bytes(payload))?),
                 Op::Publish => tx.publish(serde_json::from_slice(payload)?)?,
                 Op::Unpublish => tx.unpublish(&String::from_utf8_lossy(payload))?,

@@ -1,6 +1,6 @@
 //! The handle on a replica, and what it answers from memory.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,10 +10,11 @@ use rusqlite::Connection;
 use syncline_query::{Catalog, Changes, ReadError, Table, TableChanges, TableId, Version};
 
 use crate::changes::{ChangeSet, Ring};
-use crate::file::{self, FORMAT, Folder, first};
+use crate::file::{self, FORMAT, Folder, all};
 use crate::janitor::{Alarm, Janitor};
 use crate::snapshot::SCRATCH_PREFIX;
 use crate::state::{Phase, State};
+use crate::transaction::Lease;
 use crate::writer::WriterQueue;
 use crate::{Position, Reader, Result, TableSize, Transaction};
 
@@ -30,6 +31,8 @@ pub struct Options {
     pub log_bytes: u64,
     /// How many indexes a table may have besides its key, and as many again for its history.
     pub indexes_per_table: usize,
+    /// The size of the database file past which writes fail as on a full disk.
+    pub max_bytes: u64,
 }
 
 impl Default for Options {
@@ -40,6 +43,7 @@ impl Default for Options {
             history_grace: Duration::from_mins(1),
             log_bytes: 512 << 20,
             indexes_per_table: 32,
+            max_bytes: u64::MAX,
         }
     }
 }
@@ -103,6 +107,7 @@ impl Replica {
 
     fn start(folder: Folder, db: Connection, state: State, options: Options) -> Result<Self> {
         folder.remove(|name| name.starts_with(SCRATCH_PREFIX))?;
+        file::limit_size(&db, options.max_bytes)?;
         let writer = WriterQueue::new(db);
         // A process that was killed may have left a commit that is visible but not yet durable.
         writer.sync(&folder.wal())?;
@@ -175,9 +180,15 @@ impl Replica {
         self.shared().state.read().tables.get(&table).map(|stored| stored.size)
     }
 
-    /// What the last [`Transaction::set_meta`] stored.
-    pub fn meta(&self) -> Result<Option<Vec<u8>>> {
-        first(&self.connect()?.db, "SELECT value FROM meta", [], |row| Ok(row.get(0)?))
+    /// All that [`Transaction::set_meta`] has stored.
+    pub fn meta(&self) -> Result<BTreeMap<String, Vec<u8>>> {
+        let entry = |row: &rusqlite::Row<'_>| Ok((row.get(0)?, row.get(1)?));
+        Ok(all(&self.connect()?.db, "SELECT * FROM meta", [], entry)?.into_iter().collect())
+    }
+
+    /// Changes [`Options::max_bytes`].
+    pub fn set_max_bytes(&self, bytes: u64) -> Result<()> {
+        file::limit_size(&Lease::take(self.shared().clone()), bytes)
     }
 
     /// The net changes after `from` up to `to`. A table that entered or left the catalog has

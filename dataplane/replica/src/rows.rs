@@ -42,42 +42,43 @@ impl Transaction {
         })
     }
 
-    /// Adds a row, in place of any with the same key.
-    pub fn upsert(&mut self, table: TableId, row: &Row) -> Result<()> {
+    /// Adds a row and returns the one that had its key. A shadow table whose key is not built yet
+    /// cannot tell, and returns none.
+    pub fn upsert(&mut self, table: TableId, row: &Row) -> Result<Option<Row>> {
         self.guarded(|tx| {
             let layout = tx.writable(table)?;
-            if layout.keyed {
-                let key = layout.key.key(row, 0);
-                if !tx.write(&layout, &key, Some(row))? {
-                    return Ok(());
-                }
+            let old = if layout.keyed {
+                tx.write(&layout, &layout.key.key(row, 0), Some(row))?
             } else {
                 append(&tx.db, table, 0, row)?;
                 tx.resize(table, None, Some(row))?;
+                None
+            };
+            if old.as_ref() != Some(row) {
+                tx.log.push(&tx.db, Op::Upsert, table, row.as_bytes())?;
             }
-            tx.log.push(&tx.db, Op::Upsert, table, row.as_bytes())
+            Ok(old)
         })
     }
 
-    /// Returns whether there was such a row.
-    pub fn delete(&mut self, table: TableId, key: &Row) -> Result<bool> {
+    /// Returns the row that had the key.
+    pub fn delete(&mut self, table: TableId, key: &Row) -> Result<Option<Row>> {
         self.guarded(|tx| {
             let layout = tx.need_key(table)?;
-            let existed = tx.write(&layout, &encode(key), None)?;
-            if existed {
+            let old = tx.write(&layout, &encode(key), None)?;
+            if old.is_some() {
                 tx.log.push(&tx.db, Op::Delete, table, key.as_bytes())?;
             }
-            Ok(existed)
+            Ok(old)
         })
     }
 
-    /// Returns whether anything changed.
-    fn write(&mut self, layout: &Layout, key: &[u8], new: Option<&Row>) -> Result<bool> {
+    fn write(&mut self, layout: &Layout, key: &[u8], new: Option<&Row>) -> Result<Option<Row>> {
         let table = layout.table.id;
         let current = find(&self.db, layout, IndexKind::Live, key)?;
         let old = current.as_ref().map(|found| &found.row);
         if old == new {
-            return Ok(false);
+            return Ok(old.cloned());
         }
         let mut written = 0;
         if layout.phase == Phase::Live {
@@ -104,7 +105,7 @@ impl Transaction {
                 layout.key.insert(db, key, id)?;
                 id
             }
-            (None, None) => return Ok(false),
+            (None, None) => return Ok(None),
         };
         for index in layout.maintained(IndexKind::Live) {
             let [before, after] = [old, new].map(|row| row.map(|row| index.key(row, 0)));
@@ -113,7 +114,7 @@ impl Transaction {
                 after.map(|key| index.insert(db, &key, id)).transpose()?;
             }
         }
-        Ok(true)
+        Ok(old.cloned())
     }
 
     /// Leaves in history what the key held before this transaction, unless it holds that again.

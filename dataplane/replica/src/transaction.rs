@@ -226,8 +226,13 @@ impl Transaction {
     }
 
     /// Stores the owner's own state with this commit. It never reaches a follower.
-    pub fn set_meta(&mut self, meta: &[u8]) -> Result<()> {
-        self.guarded(|tx| run(&tx.db, "REPLACE INTO meta VALUES (1, ?1)", [meta]).map(drop))
+    pub fn set_meta(&mut self, name: &str, value: &[u8]) -> Result<()> {
+        let sql = "INSERT INTO meta VALUES (?1, ?2) ON CONFLICT DO UPDATE SET value = ?2";
+        self.guarded(|tx| run(&tx.db, sql, (name, value)).map(drop))
+    }
+
+    pub fn delete_meta(&mut self, name: &str) -> Result<()> {
+        self.guarded(|tx| run(&tx.db, "DELETE FROM meta WHERE name = ?1", [name]).map(drop))
     }
 
     /// Tells followers when the upstream committed what this transaction holds.

@@ -58,7 +58,7 @@ impl Chat {
         let replica = Replica::create(folder.path(), 7, options).unwrap();
         let mut tx = replica.begin().unwrap();
         let table = tx.create_table(messages()).unwrap();
-        (0..rows).for_each(|id| tx.upsert(table.id, &row([id, id % 10, id])).unwrap());
+        (0..rows).for_each(|id| _ = tx.upsert(table.id, &row([id, id % 10, id])).unwrap());
         tx.publish(Table::clone(&table)).unwrap();
         assert_eq!(tx.commit(Durability::Synced).unwrap(), 1);
         Self { replica, table, folder }
@@ -71,7 +71,7 @@ impl Chat {
     }
 
     pub fn put(&self, values: [i64; 3]) -> Version {
-        self.commit(|tx| tx.upsert(self.table.id, &row(values)).unwrap())
+        self.commit(|tx| _ = tx.upsert(self.table.id, &row(values)).unwrap())
     }
 
     pub fn spec(&self, equal: &[usize], order: &[SortColumn]) -> IndexSpec {

@@ -29,7 +29,7 @@ fn a_recent_version_costs_the_same_however_often_its_rows_changed_before() {
 fn a_row_rewritten_in_one_transaction_leaves_one_change() {
     let chat = Chat::new(1, Options::default());
     let id = chat.table.id;
-    chat.commit(|tx| (1..=100).for_each(|rank| tx.upsert(id, &row([0, 0, rank])).unwrap()));
+    chat.commit(|tx| (1..=100).for_each(|rank| _ = tx.upsert(id, &row([0, 0, rank])).unwrap()));
     assert_eq!(chat.count("history_1"), 1);
     let change = RowChange { old: Some(row([0, 0, 0])), new: Some(row([0, 0, 100])) };
     assert_eq!(chat.replica.changes(1, 2)[&id], TableChanges::Rows(vec![change]));
@@ -55,7 +55,7 @@ fn writes_that_cancel_out_leave_no_version() {
 fn a_huge_commit_is_reported_as_many_and_reads_whole_on_both_sides() {
     let chat = Chat::new(30_000, Options::default());
     let id = chat.table.id;
-    chat.commit(|tx| (0..30_000).for_each(|key| assert!(tx.delete(id, &row([key])).unwrap())));
+    chat.commit(|tx| (0..30_000).for_each(|key| _ = tx.delete(id, &row([key])).unwrap()));
     assert_eq!(chat.replica.changes(1, 2)[&id], TableChanges::Many);
     assert_eq!([1, 2].map(|v| chat.channel(v, 3, usize::MAX).0.len()), [3000, 0]);
 }
@@ -120,7 +120,9 @@ fn a_reader_racing_commits_trims_and_evictions_is_right_or_told_that_history_is_
     let chat = Chat::new(0, Options { history_age: Duration::MAX, ..options });
     let rows_at = |version: u64| (0..10).map(move |id| row([id, 0, version as i64]));
     let write = |version| {
-        chat.commit(|tx| rows_at(version).for_each(|row| tx.upsert(chat.table.id, &row).unwrap()))
+        chat.commit(|tx| {
+            rows_at(version).for_each(|row| _ = tx.upsert(chat.table.id, &row).unwrap())
+        })
     };
     write(2);
     let done = AtomicBool::new(false);

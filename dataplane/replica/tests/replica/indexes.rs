@@ -66,7 +66,7 @@ fn a_prepared_shadow_has_the_indexes_of_the_table_it_replaces() {
     let mut shadow = table("messages", &["new", "rank", "channel", "id"], &[3]);
     chat.commit(|tx| {
         shadow = Table::clone(&tx.create_table(shadow.clone()).unwrap());
-        (0..3000).for_each(|n| tx.upsert(shadow.id, &row([0, n, 1, n % 2000])).unwrap());
+        (0..3000).for_each(|n| _ = tx.upsert(shadow.id, &row([0, n, 1, n % 2000])).unwrap());
     });
     chat.replica.prepare(shadow.id).unwrap();
     assert_eq!(chat.replica.size(shadow.id).unwrap().rows, 2000);

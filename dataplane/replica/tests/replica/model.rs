@@ -79,7 +79,7 @@ impl Model {
                 after.truncate(3);
                 assert_eq!(tx.range(id, Some(&key), 3).unwrap(), after);
             }
-            10..=24 => assert_eq!(tx.delete(id, &key).unwrap(), rows.remove(&key).is_some()),
+            10..=24 => assert_eq!(tx.delete(id, &key).unwrap(), rows.remove(&key)),
             _ => {
                 tx.upsert(id, &row).unwrap();
                 rows.insert(key, row);

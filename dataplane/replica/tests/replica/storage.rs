@@ -39,12 +39,14 @@ fn only_a_whole_replica_of_this_format_opens() {
 #[test]
 fn meta_commits_and_rolls_back_with_its_transaction() {
     let chat = Chat::new(1, Options::default());
-    assert_eq!(chat.commit(|tx| tx.set_meta(b"kept").unwrap()), 1);
+    assert_eq!(chat.commit(|tx| tx.set_meta("position", b"kept").unwrap()), 1);
     let mut tx = chat.replica.begin().unwrap();
-    tx.set_meta(b"lost").unwrap();
+    tx.set_meta("position", b"lost").unwrap();
     assert!(matches!(tx.upsert(TableId(99), &row([1])), Err(Error::NoTable(_))));
     assert!(matches!(tx.commit(Durability::Synced), Err(Error::Aborted)));
-    assert_eq!(chat.replica.meta().unwrap().unwrap(), b"kept");
+    assert_eq!(chat.replica.meta().unwrap()["position"], b"kept");
+    chat.commit(|tx| tx.delete_meta("position").unwrap());
+    assert!(chat.replica.meta().unwrap().is_empty());
 }
 
 #[test]
@@ -72,7 +74,7 @@ fn a_discarded_replica_goes_with_its_last_reader() {
 fn the_write_ahead_log_shrinks_after_a_huge_value() {
     let chat = Chat::new(0, Options::default());
     let huge = text_row(1, 50 << 20);
-    chat.commit(|tx| tx.upsert(chat.table.id, &huge).unwrap());
+    chat.commit(|tx| _ = tx.upsert(chat.table.id, &huge).unwrap());
     assert!(chat.read(2, &[(ID, Value::integer(1))], &[], 1).0 == [huge]);
     let deadline = Instant::now() + Duration::from_mins(2);
     while fs::metadata(chat.folder.path().join("replica.db-wal")).unwrap().len() > 8 << 20 {
@@ -86,7 +88,7 @@ fn a_large_commit_travels_in_parts_and_a_cut_one_leaves_nothing() {
     let chat = Chat::new(1, Options::default());
     let (follower, _folder) = follower_of(&chat.replica, Options::default());
     let id = chat.table.id;
-    chat.commit(|tx| (1..2000).for_each(|n| tx.upsert(id, &text_row(n, 1000)).unwrap()));
+    chat.commit(|tx| (1..2000).for_each(|n| _ = tx.upsert(id, &text_row(n, 1000)).unwrap()));
     let reader = chat.replica.reader().unwrap();
     let mut cursor = reader.log_after(follower.position()).unwrap().unwrap();
     let entries = reader.read_log(&mut cursor, usize::MAX).unwrap();
@@ -128,4 +130,18 @@ fn a_damaged_snapshot_is_refused_and_removed() {
         assert!(download.finish(Options::default()).is_err_and(|error| error.is_damage()));
         assert!(!path.exists());
     }
+}
+
+#[test]
+fn a_full_disk_fails_the_whole_transaction_and_writing_resumes_with_more_space() {
+    let chat = Chat::new(1, Options { max_bytes: 1 << 20, ..Options::default() });
+    let (id, large) = (chat.table.id, text_row(2, 2 << 20));
+    let mut tx = chat.replica.begin().unwrap();
+    assert_eq!(tx.upsert(id, &row([0, 0, 1])).unwrap(), Some(row([0, 0, 0])));
+    assert!(tx.upsert(id, &large).is_err_and(|error| error.is_disk_full()));
+    assert!(matches!(tx.upsert(id, &row([3, 0, 1])), Err(Error::Aborted)));
+    drop(tx);
+    assert_eq!(chat.channel(1, 0, 9).0, [row([0, 0, 0])]);
+    chat.replica.set_max_bytes(u64::MAX).unwrap();
+    assert_eq!(chat.commit(|tx| _ = tx.upsert(id, &large).unwrap()), 2);
 }
