@@ -63,7 +63,7 @@ pub enum TlsError {
     Expired,
     #[error("the server's certificate is malformed or of a kind that cannot be verified")]
     BadCertificate,
-    #[error("{0} does not lead to readable PEM data of the right kind")]
+    #[error("the file or text in {0} is not readable PEM of the right kind")]
     Unreadable(&'static str),
     #[error("the TLS handshake failed")]
     Handshake,

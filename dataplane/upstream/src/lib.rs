@@ -3,6 +3,7 @@
 pub mod activity;
 pub mod app_tables;
 pub mod catalog;
+pub mod check;
 mod connect;
 pub mod copy;
 mod decode;

@@ -93,7 +93,7 @@ pub enum ParseError {
     Placeholder,
     #[error("the connection string names no {0}: write postgresql://user:password@host/database")]
     Missing(&'static str),
-    #[error("{name} in the connection string must be {expected}")]
+    #[error("in the connection string, {name} must be {expected}")]
     Invalid { name: &'static str, expected: &'static str },
     #[error(
         "Syncline does not support {0}, and ignoring it could weaken the connection: remove it"

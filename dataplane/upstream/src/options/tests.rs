@@ -111,7 +111,7 @@ fn what_is_not_a_connection_string_is_refused_with_its_cause() {
         ("a!/d", "the host"),
         ("h/%00", "every value"),
     ] {
-        assert!(refusal(&format!("postgres://u@{text}")).to_string().starts_with(named), "{text}");
+        assert!(refusal(&format!("postgres://u@{text}")).to_string().contains(named), "{text}");
     }
 }
 

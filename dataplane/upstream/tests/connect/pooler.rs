@@ -4,10 +4,12 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use syncline_upstream::Error;
+use syncline_upstream::check::check;
 use tokio::net::TcpStream;
 use tokio::process::Command;
 use tokio::time::{sleep, timeout};
 
+use crate::check::{codes, scope};
 use crate::support::{DEADLINE, Database, ask_both, free_port, scalar};
 
 #[tokio::test]
@@ -48,6 +50,7 @@ async fn a_pooler_is_named_and_its_backends_are_left_as_they_were() {
         let url = format!("postgres://u:p@127.0.0.1:{port}/postgres");
         let outcome = ask_both(&url.parse().unwrap(), "SELECT 1").await;
         assert!(matches!(outcome, Err(Error::Pooler)), "{mode}, {ignored}: {outcome:?}");
+        assert_eq!(codes(&check(&url.parse().unwrap(), &scope()).await), "pooler!");
 
         let (app, connection) = tokio_postgres::connect(&url, tokio_postgres::NoTls).await.unwrap();
         tokio::spawn(connection);
