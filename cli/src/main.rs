@@ -1,5 +1,6 @@
 //! The `syncline` binary: arguments and wiring. Each subcommand is a module with `Args` and `run`.
 
+mod check;
 mod logging;
 mod postgres;
 mod shutdown;
@@ -12,6 +13,8 @@ use clap::Parser;
 #[derive(Parser)]
 #[command(name = "syncline", version)]
 enum Command {
+    /// Say what stands between a database and syncing. Changes nothing.
+    Check(check::Args),
     /// Run a local Postgres, for the example app and the tests.
     #[command(hide = true)]
     Postgres(postgres::Args),
@@ -32,6 +35,7 @@ async fn run(command: Command) -> anyhow::Result<ExitCode> {
     logging::init()?;
     let shutdown = shutdown::on_signal()?;
     match command {
+        Command::Check(args) => check::run(args, shutdown).await,
         Command::Postgres(args) => postgres::run(args, shutdown).await,
     }
 }

@@ -1,0 +1,98 @@
+//! `syncline check`: what stands between a database and syncing.
+
+use std::io::Write;
+use std::process::ExitCode;
+
+use syncline_upstream::check::{Finding, Report, check};
+use syncline_upstream::{ConnectOptions, Scope};
+use tokio_util::sync::CancellationToken;
+
+const BLOCKED: u8 = 1;
+const BAD_INPUT: u8 = 2;
+const INTERRUPTED: u8 = 130;
+
+#[derive(clap::Args)]
+#[command(
+    after_help = "Exits with 0 if nothing blocks syncing, 1 if something does, and 2 if the \
+                        arguments are wrong."
+)]
+pub struct Args {
+    /// The database's connection string.
+    // Plain words, since clap repeats a value that it rejects, and this one holds a password.
+    #[arg(required = true, env = "ZERO_UPSTREAM_DB", hide_env_values = true)]
+    url: Vec<String>,
+    /// Print the report as JSON.
+    #[arg(long)]
+    json: bool,
+    /// Exit with 1 on warnings too, such as a table that is left out.
+    #[arg(long)]
+    strict: bool,
+    /// Your own publications to sync, in place of the tables in `public`.
+    #[arg(long, env = "ZERO_APP_PUBLICATIONS", value_delimiter = ',', value_name = "NAMES")]
+    publications: Vec<String>,
+    /// With the shard, names the schema that the app's mutations write.
+    #[arg(long, env = "ZERO_APP_ID", default_value = "zero")]
+    app_id: String,
+    #[arg(long, env = "ZERO_SHARD_NUM", default_value_t = 0)]
+    shard: u32,
+    /// Names the cluster's slot and publication [default: <app id>_<shard>]
+    #[arg(long, env = "SYNCLINE_CLUSTER_ID")]
+    cluster_id: Option<String>,
+}
+
+pub async fn run(args: Args, shutdown: CancellationToken) -> anyhow::Result<ExitCode> {
+    let names = args.publications.iter().map(|name| name.trim().to_owned());
+    let scope = Scope {
+        cluster_id: args.cluster_id.unwrap_or_else(|| format!("{}_{}", args.app_id, args.shard)),
+        app_id: args.app_id,
+        shard: args.shard,
+        publications: names.filter(|name| !name.is_empty()).collect(),
+    };
+    let (report, code) = match args.url.join(" ").parse::<ConnectOptions>() {
+        Err(error) => (Report { findings: vec![error.into()], tables: Vec::new() }, BAD_INPUT),
+        Ok(options) => {
+            let Some(report) = shutdown.run_until_cancelled(check(&options, &scope)).await else {
+                return Ok(INTERRUPTED.into());
+            };
+            let failed = report.is_blocked() || (args.strict && !report.findings.is_empty());
+            (report, if failed { BLOCKED } else { 0 })
+        }
+    };
+    let output = if args.json { json(&report) } else { text(&report) };
+    writeln!(std::io::stdout(), "{output}")?;
+    Ok(code.into())
+}
+
+fn json(report: &Report) -> String {
+    let Report { findings, tables } = report;
+    let ok = !report.is_blocked();
+    format!("{:#}", serde_json::json!({ "ok": ok, "findings": findings, "tables": tables }))
+}
+
+fn text(report: &Report) -> String {
+    let mut paragraphs: Vec<_> = report.findings.iter().map(paragraph).collect();
+    let blockers = report.findings.iter().filter(|finding| finding.blocking).count();
+    let mut summary = match blockers {
+        0 => format!("Ready to sync {}", count(report.tables.len(), "table")),
+        _ => format!("Not ready: {} to fix", count(blockers, "problem")),
+    };
+    if let warnings @ 1.. = report.findings.len() - blockers {
+        summary += &format!(", with {}", count(warnings, "warning"));
+    }
+    paragraphs.push(summary + ". This check changed nothing.");
+    // Names come from the database, and must not drive the terminal.
+    paragraphs.join("\n\n").replace(|c: char| c.is_control() && c != '\n', "\u{fffd}")
+}
+
+fn paragraph(finding: &Finding) -> String {
+    let level = if finding.blocking { "problem" } else { "warning" };
+    let mut text = format!("{level} [{}]: {}", finding.code, finding.message);
+    if let Some(fix) = &finding.fix {
+        text += &format!("\n    fix: {}", fix.replace('\n', "\n         "));
+    }
+    text
+}
+
+fn count(number: usize, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}

@@ -1,0 +1,38 @@
+use std::process::Command;
+
+use syncline_local_postgres::Postgres;
+
+fn check(arguments: &[&str]) -> (i32, String) {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_syncline"));
+    let output = command.env_clear().arg("check").args(arguments).output().unwrap();
+    assert_eq!(String::from_utf8_lossy(&output.stderr), "");
+    (output.status.code().unwrap(), String::from_utf8(output.stdout).unwrap())
+}
+
+#[test]
+fn the_exit_code_and_both_formats_follow_the_findings() {
+    let postgres = Postgres::temporary(&[]).unwrap();
+    let sql = "CREATE TABLE kept (id int PRIMARY KEY); CREATE TABLE \"log\x1b\" (line text)";
+    assert!(postgres.command("psql").args(["-Xqc", sql]).status().unwrap().success());
+    let url = postgres.url("postgres");
+
+    let (code, text) = check(&[&url]);
+    assert_eq!(code, 0);
+    assert!(text.starts_with("warning [no_key]: The table \"log\u{fffd}\""), "{text}");
+    assert!(text.contains("\n\nReady to sync 1 table, with 1 warning."), "{text}");
+    assert_eq!(check(&[&url, "--strict"]).0, 1);
+
+    let (code, json) = check(&[&url, "--json", "--publications", "absent, "]);
+    let json: serde_json::Value = serde_json::from_str(&json).unwrap();
+    assert_eq!((code, &json["ok"]), (1, &false.into()));
+    assert_eq!(json["findings"][0]["code"], "missing_publication");
+}
+
+#[test]
+fn a_bad_connection_string_is_explained_and_not_repeated() {
+    for arguments in [&["postgres://u:hunter@2#1/x@h/d"][..], &["user=u", "password=hunter"]] {
+        let (code, text) = check(arguments);
+        assert_eq!(code, 2);
+        assert!(text.contains("invalid_connection_string") && !text.contains("hunter"), "{text}");
+    }
+}
