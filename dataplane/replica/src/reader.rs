@@ -25,13 +25,6 @@ impl Reader {
         Ok(first(&self.db, sql, [version as i64], |row| unsigned(row, 0))?.map(file::from_millis))
     }
 
-    /// A random mark of a version that is still in history. Two replicas with the same stamp for
-    /// a version agree on it and on every version before it.
-    pub fn stamp(&self, version: Version) -> Result<Option<u64>> {
-        let sql = "SELECT stamp FROM versions WHERE version = ?1";
-        first(&self.db, sql, [version as i64], |row| unsigned(row, 0))
-    }
-
     fn written_since(&self, layout: &Layout, version: Version) -> bool {
         self.replica.changed_since(layout.table.id, version)
     }

@@ -1,6 +1,6 @@
 //! Repeating another replica's log.
 
-use std::thread::{self, JoinHandle};
+use std::thread;
 use std::time::SystemTime;
 
 use syncline_query::{Row, Table, TableId, Version};
@@ -13,7 +13,6 @@ use crate::{Durability, Error, Replica, Result, Transaction};
 pub struct Replayer {
     open: Option<OpenCommit>,
     replica: Replica,
-    preparing: Vec<JoinHandle<()>>,
 }
 
 struct OpenCommit {
@@ -31,7 +30,7 @@ pub struct Replayed {
 
 impl Replayer {
     pub fn new(replica: Replica) -> Self {
-        Self { open: None, replica, preparing: Vec::new() }
+        Self { open: None, replica }
     }
 
     /// Commits, without syncing, if this entry is the last of its commit.
@@ -67,7 +66,7 @@ impl Replayer {
         if tx.counters.position == header.follows { Ok(tx) } else { Err(Error::LogGap) }
     }
 
-    fn run(&mut self, tx: &mut Transaction, mut operations: &[u8]) -> Result<()> {
+    fn run(&self, tx: &mut Transaction, mut operations: &[u8]) -> Result<()> {
         while !operations.is_empty() {
             let (op, table, payload) = take_operation(&mut operations)?;
             match op {
@@ -88,26 +87,11 @@ impl Replayer {
     }
 
     /// Builds while the leader does, with listed tables still following the log.
-    fn prepare_meanwhile(&mut self, table: TableId) -> Result<()> {
+    fn prepare_meanwhile(&self, table: TableId) -> Result<()> {
         let replica = self.replica.clone();
-        self.preparing.retain(|thread| !thread.is_finished());
-        self.preparing.push(thread::Builder::new().name("replica-prepare".into()).spawn(
-            move || {
-                // The commit that needs the table tries again, and reports what fails.
-                let _ = replica.prepare_unlogged(table);
-            },
-        )?);
+        // The commit that needs the table tries again, and reports what fails.
+        let prepare = move || drop(replica.prepare_unlogged(table));
+        thread::Builder::new().name("replica-prepare".into()).spawn(prepare)?;
         Ok(())
-    }
-}
-
-impl Drop for Replayer {
-    fn drop(&mut self) {
-        self.open = None;
-        for thread in self.preparing.drain(..) {
-            if thread.join().is_err() {
-                tracing::error!("preparing a table panicked");
-            }
-        }
     }
 }

@@ -10,7 +10,7 @@ use rusqlite::Connection;
 use syncline_query::{Catalog, Changes, ReadError, Table, TableChanges, TableId, Version};
 
 use crate::changes::{ChangeSet, Ring};
-use crate::file::{self, FORMAT, Folder, all};
+use crate::file::{self, FORMAT, Folder, all, first, unsigned};
 use crate::janitor::{Alarm, Janitor};
 use crate::snapshot::SCRATCH_PREFIX;
 use crate::state::{Phase, State};
@@ -155,6 +155,13 @@ impl Replica {
     /// The last commit that a follower would have to repeat.
     pub fn position(&self) -> Position {
         self.shared().state.read().counters.position
+    }
+
+    /// A random mark of a version that is still in history. Two replicas with the same stamp for
+    /// a version agree on it and on every version before it.
+    pub fn stamp(&self, version: Version) -> Result<Option<u64>> {
+        let sql = "SELECT stamp FROM versions WHERE version = ?1";
+        first(&self.connect()?.db, sql, [version as i64], |row| unsigned(row, 0))
     }
 
     /// The catalog at the head.

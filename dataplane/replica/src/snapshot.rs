@@ -4,6 +4,8 @@ use std::fs::{self, File};
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
+use rusqlite::Connection;
+
 use crate::file::{self, Folder, all};
 use crate::state::Counters;
 use crate::{Durability, Error, Options, Replica, Result};
@@ -40,6 +42,11 @@ impl Replica {
         // Waits for the writer, so the copy holds no commit that is still being synced.
         drop(self.begin()?);
         Ok(copy.into_file())
+    }
+
+    /// Reads the whole file to see that its structure is sound.
+    pub fn verify(&self) -> Result<()> {
+        check_pages(&self.connect()?.db)
     }
 
     /// Builds the indexes that `model` has on tables of the same names, before replacing it.
@@ -80,11 +87,7 @@ impl Download {
         let Self { file, path, folder } = self;
         file.sync_all()?;
         drop(file);
-        let verdict: String =
-            file::connect(&path)?.query_row("PRAGMA quick_check(1)", [], |row| row.get(0))?;
-        if verdict != "ok" {
-            return Err(Error::Damaged(verdict));
-        }
+        check_pages(&file::connect(&path)?)?;
         fs::rename(&path, folder.database())?;
         folder.sync()?;
         let replica = Replica::open_in(folder, options)?
@@ -92,4 +95,9 @@ impl Download {
         replica.shared().folder.set_discarded(false);
         Ok(replica)
     }
+}
+
+fn check_pages(db: &Connection) -> Result<()> {
+    let verdict: String = db.query_row("PRAGMA quick_check(1)", [], |row| row.get(0))?;
+    if verdict == "ok" { Ok(()) } else { Err(Error::Damaged(verdict)) }
 }

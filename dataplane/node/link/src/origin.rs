@@ -86,6 +86,11 @@ impl Origin {
         self.ask(|reply| Request::LoadSchema { hash, reply }).await
     }
 
+    /// The worker keeps asking, so a full queue loses nothing.
+    pub(crate) fn ask_for_epoch_after(&self, after: u64) {
+        let _ = self.requests.try_send(Request::NewEpoch { after });
+    }
+
     async fn ask<T>(
         &self,
         request: impl FnOnce(oneshot::Sender<T>) -> Request,

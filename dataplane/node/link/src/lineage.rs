@@ -1,0 +1,39 @@
+//! Whether one replica may take over from another without clients noticing a different past.
+
+use serde::{Deserialize, Serialize};
+use syncline_query::Version;
+use syncline_replica::{Position, Replica, Result};
+
+/// What a worker's replica holds.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) struct Held {
+    pub epoch: u64,
+    version: Version,
+    stamp: Option<u64>,
+    /// Absent if the replica is damaged, and cannot take more of the log.
+    pub position: Option<Position>,
+}
+
+impl Held {
+    pub fn of(replica: &Replica) -> Self {
+        let version = replica.head();
+        // A replica too damaged to say is judged by its epoch and version alone.
+        let stamp = replica.stamp(version).ok().flatten();
+        Self { epoch: replica.epoch(), version, stamp, position: Some(replica.position()) }
+    }
+
+    /// Clients name what they hold by epoch and version, so within an epoch a version must mean
+    /// the same on both. Once it has left the successor's history, no client can resume from it.
+    pub fn leads_to(&self, successor: &Replica) -> Result<bool> {
+        if successor.epoch() != self.epoch {
+            return Ok(successor.epoch() > self.epoch);
+        }
+        if successor.head() < self.version {
+            return Ok(false);
+        }
+        Ok(successor
+            .stamp(self.version)?
+            .zip(self.stamp)
+            .is_none_or(|(theirs, ours)| theirs == ours))
+    }
+}

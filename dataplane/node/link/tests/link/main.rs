@@ -1,0 +1,5 @@
+mod cluster;
+mod faults;
+mod following;
+mod proxy;
+mod requests;
