@@ -1,0 +1,106 @@
+import {execFileSync, spawn} from 'node:child_process';
+import {fileURLToPath} from 'node:url';
+import {defer} from './scope.ts';
+import {DEADLINE_MS, finalError, until} from './wait.ts';
+
+export const REPOSITORY = fileURLToPath(new URL('../..', import.meta.url));
+export const SYNCLINE = process.env.SYNCLINE_BIN ?? `${REPOSITORY}target/debug/syncline`;
+
+const running = new Set();
+process.on('exit', () => running.forEach(child => child.signalGroup('SIGKILL')));
+for (const signal of ['SIGINT', 'SIGTERM']) process.on(signal, () => process.exit(1));
+
+/** A program in a process group of its own. It ends with the test, and a failed test shows its output. */
+export class Process {
+  /** Its stdout and stderr so far. */
+  output = '';
+  /** `{code, signal}` once it has ended. */
+  exit = undefined;
+
+  /** Of our own environment it gets only what finds programs, so that no `ZERO_*` variable leaks in. */
+  constructor(t, program, args, env = {}) {
+    const {PATH, HOME, TMPDIR, SYNCLINE_PG_BIN} = process.env;
+    const child = spawn(program, args, {
+      env: {PATH, HOME, TMPDIR, SYNCLINE_PG_BIN, ...env},
+      stdio: ['ignore', 'pipe', 'pipe'],
+      detached: true,
+    });
+    this.name = [program.split('/').at(-1), args[0]].join(' ');
+    this.pid = child.pid;
+    for (const stream of [child.stdout, child.stderr])
+      stream.setEncoding('utf8').on('data', text => (this.output += text));
+    child.on('error', error => (this.output += error.message));
+    child.on('close', (code, signal) => {
+      this.exit = {code, signal};
+      running.delete(this);
+    });
+    running.add(this);
+    defer(t, async () => {
+      if (t.passed === false) t.diagnostic(`Output of ${this.name}:\n${this.output.slice(-3000)}`);
+      await this.stop().finally(() => this.signalGroup('SIGKILL'));
+    });
+  }
+
+  /** Waits for the pattern in its output, and returns the match. */
+  printed(pattern, deadlineMs = DEADLINE_MS) {
+    return until(
+      `${pattern} from ${this.name}`,
+      () => {
+        const match = pattern.exec(this.output);
+        if (!match && this.exit) throw finalError(`${this.name} ended early:\n${this.output}`);
+        return match;
+      },
+      deadlineMs,
+    );
+  }
+
+  async address() {
+    return (await this.printed(/^listening on (\S+)\n/m))[1];
+  }
+
+  signal(signal) {
+    if (!this.exit) send(this.pid, signal);
+  }
+
+  /** As a terminal delivers Ctrl-C. */
+  signalGroup(signal) {
+    if (!this.exit) send(-this.pid, signal);
+  }
+
+  ended() {
+    return until(`${this.name} to end`, () => this.exit);
+  }
+
+  stop(signal = 'SIGTERM') {
+    this.signal(signal);
+    return this.ended();
+  }
+
+  /** Its living children, their children and so on. */
+  descendants() {
+    const all = processTable();
+    const below = pid => all.filter(({parent}) => parent === pid).flatMap(child => [child, ...below(child.pid)]);
+    return below(this.pid);
+  }
+}
+
+function send(pid, signal) {
+  try {
+    process.kill(pid, signal);
+  } catch (error) {
+    if (error.code !== 'ESRCH' && pid) throw error;
+  }
+}
+
+/** Every living process as `{pid, parent, command}`. */
+export function processTable() {
+  const listing = execFileSync('ps', ['-A', '-ww', '-o', 'pid=,ppid=,stat=,args='], {
+    encoding: 'utf8',
+    maxBuffer: 1 << 26,
+  });
+  return [...listing.matchAll(/^ *(\d+) +(\d+) +[^Z ]\S* +(.*)$/gm)].map(([, pid, parent, command]) => ({
+    pid: Number(pid),
+    parent: Number(parent),
+    command,
+  }));
+}

@@ -1,0 +1,10 @@
+/** Loads a stock release of Zero: its client, its server library and its Postgres adapter. */
+async function release(name, version) {
+  const [client, server, adapter] = await Promise.all(
+    ['', '/server', '/server/adapters/pg'].map(path => import(name + path)),
+  );
+  return {version, client, server, adapter};
+}
+
+export const CURRENT = await release('@rocicorp/zero', '1.11.3');
+export const loadOldest = () => release('zero-1.0', '1.0.0');

@@ -1,0 +1,48 @@
+import {once} from 'node:events';
+import {mkdtempSync, rmSync} from 'node:fs';
+import {createServer} from 'node:net';
+import {tmpdir} from 'node:os';
+import {join} from 'node:path';
+
+const cleanups = new WeakMap();
+
+/** Runs `cleanup` when the test ends, newest first. One that throws fails the test, and the rest still run. */
+export function defer(t, cleanup) {
+  if (!cleanups.has(t)) {
+    cleanups.set(t, []);
+    t.after(async () => {
+      const errors = [];
+      for (const next of cleanups.get(t).reverse()) {
+        try {
+          await next();
+        } catch (error) {
+          errors.push(error);
+        }
+      }
+      if (errors.length > 0) throw errors[0];
+    });
+  }
+  cleanups.get(t).push(cleanup);
+}
+
+export function temporaryFolder(t) {
+  const folder = mkdtempSync(join(tmpdir(), 'syncline-e2e-'));
+  defer(t, () => rmSync(folder, {recursive: true, force: true, maxRetries: 5}));
+  return folder;
+}
+
+/** Serves on a free loopback port until the test ends, and returns the URL. */
+export async function listen(t, server) {
+  await once(server.listen(0, '127.0.0.1'), 'listening');
+  defer(t, () => server.close().closeAllConnections());
+  return `http://127.0.0.1:${server.address().port}`;
+}
+
+/** For programs that must be told their port. Prefer port 0 where they report the one they got. */
+export async function freePort() {
+  const server = createServer();
+  await once(server.listen(0, '127.0.0.1'), 'listening');
+  const {port} = server.address();
+  await once(server.close(), 'close');
+  return port;
+}

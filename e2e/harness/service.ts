@@ -1,0 +1,43 @@
+import assert from 'node:assert/strict';
+import {SECRET} from './engine.ts';
+import {Process, SYNCLINE} from './process.ts';
+import {temporaryFolder} from './scope.ts';
+import {eventually} from './wait.ts';
+
+/** `syncline dev`: the API, the local driver and the gateway. */
+export async function startService(t) {
+  const process = new Process(t, SYNCLINE, ['dev', '--port', '0', '--data-dir', temporaryFolder(t)]);
+  const url = await process.address();
+
+  async function call(method, path, token, body) {
+    const headers = {'Content-Type': 'application/json', ...(token && {Authorization: `Bearer ${token}`})};
+    const response = await fetch(url + path, {method, headers, ...(body && {body: JSON.stringify(body)})});
+    const text = await response.text();
+    return {status: response.status, body: text && JSON.parse(text)};
+  }
+
+  async function signUp(org) {
+    const {status, body} = await call('POST', '/v1/signup', null, {
+      email: `${org}@example.com`,
+      password: `${SECRET}-${org}`,
+      org,
+    });
+    assert.equal(status, 201, JSON.stringify(body));
+    const request = (method, path, content) => call(method, `/v1/orgs/${org}/${path}`, body.token, content);
+    return {token: body.token, request, createCluster: (...args) => createCluster(request, ...args)};
+  }
+
+  return {process, url, call, signUp};
+}
+
+/** Returns the cluster once it is ready. */
+async function createCluster(request, name, {db, app}, more = {}) {
+  const addresses = {upstream_url: db.url, query_url: `${app.url}/query`, mutate_url: `${app.url}/mutate`};
+  const created = await request('POST', 'clusters', {name, location: 'local', ...addresses, ...more});
+  assert.equal(created.status, 201, JSON.stringify(created.body));
+  return eventually(async () => {
+    const {body} = await request('GET', `clusters/${name}`);
+    assert.equal(body.status.phase, 'ready', JSON.stringify(body.status));
+    return body;
+  });
+}

@@ -1,0 +1,44 @@
+import {App} from './app.ts';
+import {Client} from './client.ts';
+import {Engine} from './engine.ts';
+import {sharedPostgres} from './postgres.ts';
+import {RawClient} from './raw-client.ts';
+import {ZeroCache} from './zero-cache.ts';
+
+/** With E2E_SERVER=zero-cache the tests run against it, to tell a fault in a test from a fault in Syncline. */
+const DefaultServer = process.env.E2E_SERVER === 'zero-cache' ? ZeroCache : Engine;
+
+/** For `describe`: tests spend most of their time waiting, so several run at once. */
+export const SIDE_BY_SIDE = {concurrency: DefaultServer === Engine ? 3 : 1};
+
+/**
+ * A database, an app and an engine, all removed when the test ends.
+ *
+ * - `sql` runs before the engine starts.
+ * - `env` adds to the engine's variables; as a function it gets the app.
+ * - `release` is the Zero release of the app and its clients.
+ * - `postgres` is a server of the test's own, for one that stops it.
+ * - `start: false` leaves the engine to the test.
+ */
+export async function startStack(t, {sql, env = {}, release, postgres, start = true, Server = DefaultServer} = {}) {
+  const db = await (postgres ?? (await sharedPostgres())).createDatabase(t, sql);
+  const app = await new App(db, release).start(t);
+  const engine = new Server(t, {
+    ZERO_UPSTREAM_DB: db.url,
+    ZERO_QUERY_URL: `${app.url}/query`,
+    ZERO_MUTATE_URL: `${app.url}/mutate`,
+    // Slot names are shared by the databases of a server.
+    SYNCLINE_CLUSTER_ID: db.name,
+    ...(typeof env === 'function' ? env(app) : env),
+  });
+  if (start) await engine.start();
+  return {
+    db,
+    app,
+    engine,
+    /** A stock client, of `ada` unless `userID` says otherwise. */
+    connect: options => Client.start(t, app, () => engine.url, options),
+    connectRaw: ({userID = 'ada', ...options} = {}) =>
+      RawClient.connect(t, engine.url, {userID, auth: app.signIn(userID), ...options}),
+  };
+}

@@ -1,0 +1,29 @@
+import {setTimeout as sleep} from 'node:timers/promises';
+
+/** Generous, since only a failing test waits this long. */
+export const DEADLINE_MS = Number(process.env.E2E_DEADLINE_MS ?? 45_000);
+
+/** Repeats `check` until it stops throwing and returns its result. At the deadline its last error is thrown. */
+export async function eventually(check, deadlineMs = DEADLINE_MS) {
+  const deadline = Date.now() + deadlineMs;
+  for (let pause = 10; ; pause = Math.min(pause * 1.5, 250)) {
+    try {
+      return await check();
+    } catch (error) {
+      if (error.final || Date.now() > deadline) throw error;
+    }
+    await sleep(pause);
+  }
+}
+
+/** Waits until `probe` returns something truthy, and returns that. `what` may be a function, for late details. */
+export function until(what, probe, deadlineMs = DEADLINE_MS) {
+  return eventually(async () => {
+    const found = await probe();
+    if (!found) throw new Error(`Gave up waiting for ${typeof what === 'function' ? what() : what}`);
+    return found;
+  }, deadlineMs);
+}
+
+/** An error that ends a wait at once. */
+export const finalError = message => Object.assign(new Error(message), {final: true});

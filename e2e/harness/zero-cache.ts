@@ -1,0 +1,42 @@
+import {mkdirSync} from 'node:fs';
+import {join} from 'node:path';
+import {Engine} from './engine.ts';
+import {Process, REPOSITORY} from './process.ts';
+import {freePort} from './scope.ts';
+import {until} from './wait.ts';
+
+/** The real zero-cache 1.11.3 in an engine's place, with its telemetry off. Its npm package has all that it needs. */
+export class ZeroCache extends Engine {
+  /** Its log is not held to our rules. */
+  get log() {
+    return '';
+  }
+
+  async start() {
+    const port = await freePort();
+    mkdirSync(this.dataDir, {recursive: true});
+    const program = join(REPOSITORY, 'node_modules/@rocicorp/zero/out/zero/src/cli.js');
+    const env = {
+      ...this.env,
+      NODE_OPTIONS: `--import=${import.meta.resolve('./loopback-only.ts')}`,
+      DO_NOT_TRACK: '1',
+      ZERO_ENABLE_TELEMETRY: 'false',
+      ZERO_PORT: port,
+      ZERO_CHANGE_STREAMER_PORT: await freePort(),
+      ZERO_REPLICA_FILE: join(this.dataDir, 'zero.db'),
+      ZERO_NUM_SYNC_WORKERS: '1',
+    };
+    this.runs.push(new Process(this.t, process.execPath, [program], env));
+    const url = `http://127.0.0.1:${port}`;
+    await until('zero-cache to be ready', async () => (await fetch(url)).ok, 120_000);
+    this.url = url;
+    return this;
+  }
+
+  /** It is several processes. */
+  async stop(signal = 'SIGTERM') {
+    this.url = undefined;
+    if (signal === 'SIGKILL') this.process.signalGroup(signal);
+    await this.process.stop(signal);
+  }
+}

@@ -1,0 +1,151 @@
+// The example app, started by the launcher that `make dev` runs.
+import assert from 'node:assert/strict';
+import {execSync} from 'node:child_process';
+import {test} from 'node:test';
+import {launchChromium} from '../harness/browser.ts';
+import {Database} from '../harness/postgres.ts';
+import {Process, REPOSITORY, processTable} from '../harness/process.ts';
+import {freePort, temporaryFolder} from '../harness/scope.ts';
+import {eventually} from '../harness/wait.ts';
+
+const message = (page, text) => page.getByRole('log').getByRole('article').filter({hasText: text});
+const countIs = (locator, count) => eventually(async () => assert.equal(await locator.count(), count));
+const open = (page, channel) => page.getByRole('link', {name: channel}).click();
+
+async function send(page, text, box = 'Message #') {
+  await page.getByRole('textbox', {name: box}).fill(text);
+  await page.keyboard.press('Enter');
+}
+
+async function act(page, text, action) {
+  await message(page, text).hover();
+  await message(page, text).getByRole('button', {name: action}).click();
+}
+
+test('the chat', async t => {
+  const env = {
+    SYNCLINE_BIN: process.env.SYNCLINE_BIN,
+    SYNCLINE_DEV_DIR: temporaryFolder(t),
+    SYNCLINE_PORT: await freePort(),
+    CHAT_PORT: await freePort(),
+    CHAT_POSTGRES_PORT: await freePort(),
+  };
+  const launch = () => new Process(t, process.execPath, [`${REPOSITORY}examples/chat/dev/main.ts`], env);
+  const ready = run => run.printed(/Cluster +(?<cluster>\S+)[^]*(?<psql>psql (?<database>\S+) .*)[^]*Ctrl-C/, 120_000);
+  const first = launch();
+  const {cluster, psql, database} = (await ready(first)).groups;
+  const db = new Database(t, database);
+  const newProfile = await launchChromium(t);
+  const errors = [];
+  async function openWindow(account) {
+    const page = await (await newProfile()).newPage();
+    page.on('pageerror', error => errors.push(error));
+    await page.goto(new RegExp(`http\\S+as=${account}`).exec(first.output)[0]);
+    return page;
+  }
+  const windows = [await openWindow('fox'), await openWindow('owl')];
+  const [fox, owl] = windows;
+
+  await t.test('shows the newest 50 of 50,000 messages, and 50 more on scrolling back', async () => {
+    assert.deepEqual(
+      await db.column(`select count(*)::int from messages where channel_id = 'general' and parent_id is null`),
+      [50_000],
+    );
+    for (const page of windows) await countIs(message(page), 50);
+    await owl
+      .getByRole('log')
+      .getByText('Loading…')
+      .evaluate(edge => edge.scrollIntoView());
+    await countIs(message(owl), 100);
+  });
+
+  await t.test('typing, and a message sent in one window, appear in the other', async () => {
+    await fox.getByRole('textbox').fill('<b>Hel');
+    await owl.getByText('Demo Fox is typing').waitFor();
+    await send(fox, '<b>Hello</b> & welcome');
+    for (const page of windows) await message(page, '<b>Hello</b> & welcome').waitFor();
+    await countIs(message(fox), 50);
+  });
+
+  await t.test('the psql line that was printed appears in both', async () => {
+    execSync(psql);
+    for (const page of windows) await message(page, 'Hello from psql').waitFor();
+  });
+
+  await t.test('a message shows its reactions and its newest three replies', async () => {
+    await act(owl, 'Hello from psql', 'React with 🎉');
+    await message(fox, 'Hello from psql').getByRole('button', {name: '🎉 1'}).waitFor();
+    await act(owl, 'Hello from psql', 'Reply');
+    for (const n of [1, 2, 3, 4]) await send(owl, `Answer ${n}`, 'Reply in thread');
+    const replies = message(fox, 'Hello from psql').getByText(/^Answer/);
+    await eventually(async () =>
+      assert.deepEqual(await replies.allTextContents(), ['Answer 2', 'Answer 3', 'Answer 4']),
+    );
+    await owl.getByRole('button', {name: 'Close'}).click();
+  });
+
+  await t.test('a deleted message leaves both windows and stays in Postgres', async () => {
+    await act(fox, '& welcome', 'Delete');
+    for (const page of windows) await countIs(message(page, '& welcome'), 0);
+    await countIs(message(fox), 50);
+    assert.deepEqual(await db.column('select body from messages where deleted_at is not null'), [
+      '<b>Hello</b> & welcome',
+    ]);
+  });
+
+  await t.test('the unread count follows new messages, and clears on reading', async () => {
+    const badge = fox.getByRole('link', {name: 'design'}).locator('.badge');
+    await badge.getByText('3').waitFor();
+    await open(owl, 'design');
+    await send(owl, 'One more');
+    await badge.getByText('4').waitFor();
+    await open(fox, 'design');
+    await message(fox, 'One more').waitFor();
+    await open(fox, 'general');
+    await countIs(badge, 0);
+  });
+
+  await t.test('a post that the server refuses is rolled back', async () => {
+    await open(fox, 'announcements');
+    await send(fox, 'Me too');
+    await fox.getByRole('alert').getByText('#announcements is read-only').waitFor();
+    await countIs(message(fox, 'Me too'), 0);
+    assert.equal(await fox.getByRole('textbox').inputValue(), 'Me too');
+    assert.deepEqual(await db.sql(`select from messages where body = 'Me too'`), []);
+  });
+
+  await t.test('joining a channel brings its messages', async () => {
+    await open(fox, 'random');
+    await fox.getByRole('button', {name: 'Join #random'}).click();
+    await message(fox, 'You are in').waitFor();
+    await open(fox, 'general');
+  });
+
+  await t.test('a second launch at the same time says which port is taken', async () => {
+    const second = launch();
+    assert.equal((await second.ended()).code, 1);
+    assert.match(second.output, /make dev CHAT_PORT=/);
+  });
+
+  await t.test('Ctrl-C leaves nothing running', async () => {
+    const started = new Set(first.descendants().map(({pid}) => pid));
+    assert.ok(started.size >= 5, 'two Postgres servers, the service and a cluster');
+    first.signalGroup('SIGINT');
+    assert.equal((await first.ended()).code, 0, first.output);
+    await eventually(() =>
+      assert.deepEqual(
+        processTable().filter(({pid}) => started.has(pid)),
+        [],
+      ),
+    );
+  });
+
+  await t.test('the next launch finds its data, and an open window carries on', async () => {
+    assert.equal((await ready(launch())).groups.cluster, cluster);
+    const fresh = await openWindow('fox');
+    await message(fresh, 'Hello from psql').waitFor();
+    await send(fresh, 'Back again');
+    await message(fox, 'Back again').waitFor();
+    assert.deepEqual(errors, []);
+  });
+});

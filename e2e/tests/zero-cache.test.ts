@@ -1,0 +1,33 @@
+// Against the real zero-cache 1.11.3.
+import assert from 'node:assert/strict';
+import {test} from 'node:test';
+import {Client, allTasks, isReset, neverFlickered, shows, startStack, succeeds} from '../harness/index.ts';
+import {ZeroCache} from '../harness/zero-cache.ts';
+
+test('an open client moves from zero-cache with no reload, and its queued mutation runs once', async t => {
+  const {db, app, engine} = await startStack(t, {
+    start: false,
+    sql: `insert into tasks (id) values ('kept'), ('stale')`,
+  });
+  const zeroCache = await new ZeroCache(t, engine.env).start();
+  const client = await Client.start(t, app, () => zeroCache.url ?? engine.url);
+  const tasks = await client.load(allTasks);
+  await succeeds(client.mutate('addTask', {id: 'before'}));
+
+  client.proxy.offline();
+  await zeroCache.stop();
+  const queued = client.mutate('addTask', {id: 'queued'});
+  await db.sql(`delete from tasks where id = 'stale'`);
+  await engine.start();
+  const connection = await client.proxy.online();
+  assert.ok(isReset(await connection.poke()));
+  // The tab believes that its queries were acknowledged, and lists them only when it connects again.
+  assert.equal((await connection.first('error')).kind, 'Rehome');
+
+  await succeeds(queued);
+  await db.sql(`insert into tasks (id) values ('later')`);
+  await shows(tasks, ['before', 'kept', 'later', 'queued']);
+  neverFlickered(tasks, 'queued');
+  assert.deepEqual(await db.runs(), ['before', 'queued']);
+  assert.deepEqual(client.reloads, []);
+});
