@@ -1,0 +1,24 @@
+const MAX_EMAIL_BYTES: usize = 254;
+const PASSWORD_LENGTH: std::ops::RangeInclusive<usize> = 8..=1024;
+
+/// The one form in which an address is stored and compared.
+pub fn email(text: &str) -> Result<String, String> {
+    let email = text.trim().to_lowercase();
+    let plain = |part: &str| {
+        !part.is_empty()
+            && !part.contains(|c: char| c.is_whitespace() || c.is_control() || "@<>,;:".contains(c))
+    };
+    match email.split_once('@') {
+        Some((user, host)) if plain(user) && plain(host) && email.len() <= MAX_EMAIL_BYTES => {
+            Ok(email)
+        }
+        _ => Err("give one plain address, such as `name@example.com`".into()),
+    }
+}
+
+pub fn password(text: &str) -> Result<(), String> {
+    if PASSWORD_LENGTH.contains(&text.chars().count()) {
+        return Ok(());
+    }
+    Err(format!("use {} to {} characters", PASSWORD_LENGTH.start(), PASSWORD_LENGTH.end()))
+}

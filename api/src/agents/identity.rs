@@ -1,0 +1,60 @@
+//! An agent is known by the public key that it enrolled with.
+
+use base64::Engine;
+use base64::prelude::BASE64_URL_SAFE_NO_PAD;
+use jsonwebtoken::{Algorithm, DecodingKey, Validation};
+use syncline_model::Secret;
+use syncline_model::agent::{AUDIENCE, Claims, Enrolment, MAX_TOKEN_SECONDS};
+
+use super::store;
+use crate::{Api, Error, token};
+
+pub const NOT_ENROLLED: Error =
+    Error::Unauthenticated("This agent's key belongs to no location. Enrol it with a new token.");
+
+/// An agent whose signature was checked. It reaches only its own location's rows.
+pub struct Agent {
+    pub(super) location: i64,
+    pub(super) key: String,
+}
+
+impl Agent {
+    pub async fn authenticate(api: &Api, jwt: &Secret) -> Result<Self, Error> {
+        let key = signer(jwt.expose()).ok_or(Error::Unauthenticated(
+            "The agent's token is malformed or out of date. Check the agent's clock.",
+        ))?;
+        let location = store::find_location(&api.db, &key).await?.ok_or(NOT_ENROLLED)?;
+        Ok(Self { location, key })
+    }
+}
+
+/// Spends the token. The key replaces the location's earlier one.
+pub async fn enrol(api: &Api, enrolment: Enrolment) -> Result<(), Error> {
+    if !is_public_key(&enrolment.public_key) {
+        return Err(Error::invalid("public_key", "give 32 bytes in unpadded base64url"));
+    }
+    match store::enrol(&api.db, &token::hash(&enrolment.token), &enrolment.public_key).await {
+        Ok(true) => Ok(()),
+        Ok(false) => Err(Error::Unauthenticated(
+            "The enrolment token is unknown, used or expired. Make a new one.",
+        )),
+        Err(sqlx::Error::Database(error)) if error.is_unique_violation() => {
+            Err(Error::Conflict("This key belongs to another location. Make a new one.".into()))
+        }
+        Err(error) => Err(error.into()),
+    }
+}
+
+/// The key that signed a valid, short-lived token.
+fn signer(jwt: &str) -> Option<String> {
+    let key = jsonwebtoken::decode_header(jwt).ok()?.kid.filter(|key| is_public_key(key))?;
+    let mut validation = Validation::new(Algorithm::EdDSA);
+    validation.set_audience(&[AUDIENCE]);
+    let verifier = DecodingKey::from_ed_components(&key).ok()?;
+    let claims = jsonwebtoken::decode::<Claims>(jwt, &verifier, &validation).ok()?.claims;
+    (claims.exp <= jsonwebtoken::get_current_timestamp() + MAX_TOKEN_SECONDS).then_some(key)
+}
+
+fn is_public_key(text: &str) -> bool {
+    BASE64_URL_SAFE_NO_PAD.decode(text).is_ok_and(|bytes| bytes.len() == 32)
+}

@@ -1,0 +1,14 @@
+//! Bearer tokens. They are random enough for a fast hash, and only the hash is stored.
+
+use aws_lc_rs::digest::{SHA256, digest};
+use rand::distr::{Alphanumeric, SampleString};
+use syncline_model::Secret;
+
+/// The prefix tells people and secret scanners what a token is.
+pub fn generate(prefix: &str) -> Secret {
+    Secret::new(format!("{prefix}_{}", Alphanumeric.sample_string(&mut rand::rng(), 43)))
+}
+
+pub fn hash(token: &Secret) -> Vec<u8> {
+    digest(&SHA256, token.expose().trim().as_bytes()).as_ref().to_vec()
+}
