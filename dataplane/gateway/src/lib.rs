@@ -1,1 +1,151 @@
-//! Routes connections to workers.
+//! Routes Zero's WebSocket connections to the workers of their cluster.
+//!
+//! Only the sync route is forwarded, so a node's other routes cannot be reached from outside.
+
+mod admission;
+mod choice;
+mod dial;
+mod frames;
+mod handover;
+pub mod routes_file;
+mod server;
+mod table;
+mod tunnel;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::Router;
+use axum::extract::{Path, Request, State};
+use axum::http::StatusCode;
+use axum::response::{IntoResponse, Response};
+use axum::routing::get;
+use syncline_model::routing::Routes;
+use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
+
+pub use server::serve;
+
+use admission::Admissions;
+use dial::{Handshake, Outcome};
+use handover::{Drain, Hint};
+use table::Table;
+
+pub struct Config {
+    /// How long a connection waits for a ready worker before it is told to come back.
+    pub hold: Duration,
+    /// How long a worker has to answer before the next one is tried.
+    pub worker_timeout: Duration,
+    /// Clients are handed over within this time, however many there are.
+    pub drain_window: Duration,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            // The stock client gives up on a connection after ten seconds.
+            hold: Duration::from_secs(7),
+            worker_timeout: Duration::from_secs(3),
+            drain_window: Duration::from_secs(10),
+        }
+    }
+}
+
+pub struct Gateway {
+    config: Config,
+    table: Table,
+    admissions: Admissions,
+    retiring: CancellationToken,
+    drain: Drain,
+}
+
+impl Gateway {
+    pub fn new(config: Config, routes: watch::Receiver<Routes>) -> Arc<Self> {
+        Arc::new(Self {
+            config,
+            table: Table::new(routes),
+            admissions: Admissions::default(),
+            retiring: CancellationToken::new(),
+            drain: Drain::default(),
+        })
+    }
+
+    /// It has no fallback and leaves `/` alone, so it can share a port with other routes.
+    pub fn router(self: &Arc<Self>) -> Router {
+        Router::new()
+            .route("/healthz", get("OK"))
+            .route("/readyz", get(readiness))
+            .route("/{base}", get(cluster_readiness))
+            .route("/sync/{version}/connect", get(connect))
+            .route("/{base}/sync/{version}/connect", get(connect))
+            .with_state(self.clone())
+    }
+
+    /// Stops being ready, gives load balancers `notice` to see that, then hands every client over
+    /// in paced batches. Keep serving until it returns.
+    pub async fn drain(&self, notice: Duration) {
+        self.retiring.cancel();
+        tokio::time::sleep(notice).await;
+        let window = self.config.drain_window;
+        self.drain.begin(self.admissions.total(), window);
+        let limit = window + tunnel::LINGER * 2;
+        let _ = tokio::time::timeout(limit, self.admissions.emptied()).await;
+    }
+}
+
+const UNKNOWN: (StatusCode, &str) = (StatusCode::NOT_FOUND, "No cluster has this address.");
+
+async fn readiness(State(gateway): State<Arc<Gateway>>) -> (StatusCode, &'static str) {
+    if gateway.retiring.is_cancelled() {
+        return (StatusCode::SERVICE_UNAVAILABLE, "Draining");
+    }
+    (StatusCode::OK, "OK")
+}
+
+/// What someone sees who opens a cluster's URL.
+async fn cluster_readiness(
+    State(gateway): State<Arc<Gateway>>,
+    Path(base): Path<String>,
+    request: Request,
+) -> (StatusCode, &'static str) {
+    match gateway.table.find(&request, Some(&base)) {
+        None => UNKNOWN,
+        Some((_, route)) if route.workers.is_empty() => {
+            (StatusCode::SERVICE_UNAVAILABLE, "This cluster has no ready worker.")
+        }
+        Some(_) => (StatusCode::OK, "OK"),
+    }
+}
+
+async fn connect(State(gateway): State<Arc<Gateway>>, mut request: Request) -> Response {
+    let Some(handshake) = Handshake::read(&request) else {
+        let advice = "This route takes a Zero client's WebSocket.";
+        return (StatusCode::BAD_REQUEST, advice).into_response();
+    };
+    let Some((cluster, route)) = gateway.table.find(&request, handshake.base.as_deref()) else {
+        return UNKNOWN.into_response();
+    };
+    let client = hyper::upgrade::on(&mut request);
+    let Some(admission) = gateway.admissions.admit(&cluster, route.max_connections) else {
+        return handover::refuse(&handshake, client, Hint::Full);
+    };
+    let outcome = tokio::select! {
+        biased;
+        () = gateway.drain.begun() => return handover::refuse(&handshake, client, Hint::Leaving),
+        outcome = dial::reach(&gateway, &cluster, &handshake) => outcome,
+    };
+    match outcome {
+        Outcome::Upgraded(reply, worker) => {
+            tokio::spawn(async move {
+                if let Ok(client) = client.await {
+                    tunnel::run(client, worker, gateway.drain.my_turn()).await;
+                }
+                drop(admission);
+            });
+            reply
+        }
+        Outcome::Declined(reply) => reply,
+        Outcome::NoWorker => handover::refuse(&handshake, client, Hint::NoWorker),
+        Outcome::NoCluster => UNKNOWN.into_response(),
+    }
+}

@@ -1,0 +1,29 @@
+//! The accept loop, with limits on what a stranger can make us hold.
+
+use std::time::Duration;
+
+use axum::Router;
+use axum::serve::Listener;
+use hyper::server::conn::http1;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::service::TowerToHyperService;
+use tokio::net::TcpListener;
+
+/// The stock client puts up to 8 KB in one header, and browsers add cookies.
+const MAX_HEAD_BYTES: usize = 64 * 1024;
+const HEAD_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// Serves until it is dropped. Connections that are open by then carry on.
+pub async fn serve(mut listener: TcpListener, router: Router) -> ! {
+    loop {
+        // This `accept` waits out errors such as a lack of file descriptors.
+        let (stream, _) = Listener::accept(&mut listener).await;
+        let _ = stream.set_nodelay(true);
+        let connection = http1::Builder::new()
+            .timer(TokioTimer::new())
+            .header_read_timeout(HEAD_TIMEOUT)
+            .max_buf_size(MAX_HEAD_BYTES)
+            .serve_connection(TokioIo::new(stream), TowerToHyperService::new(router.clone()));
+        tokio::spawn(connection.with_upgrades());
+    }
+}

@@ -1,0 +1,72 @@
+//! Carries an upgraded connection's bytes both ways.
+
+use std::io;
+use std::pin::pin;
+use std::time::Duration;
+
+use hyper::upgrade::Upgraded;
+use hyper_util::rt::TokioIo;
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, copy, sink, split};
+use tokio::time::timeout;
+
+use crate::frames::Cursor;
+use crate::handover::Hint;
+
+/// How long one direction may outlast the other. Closing with unread input resets the socket,
+/// which could cost the client the Close frame that tells it why.
+pub const LINGER: Duration = Duration::from_secs(2);
+/// A client that takes nothing for this long is dropped.
+const STALL_TIMEOUT: Duration = Duration::from_secs(60);
+const BUFFER_BYTES: usize = 8 * 1024;
+
+/// When `leave` resolves, the client is sent away after the message that it is receiving.
+pub async fn run(client: Upgraded, worker: Upgraded, leave: impl Future<Output = ()>) {
+    let (mut from_client, mut to_client) = split(TokioIo::new(client));
+    let (from_worker, mut to_worker) = split(TokioIo::new(worker));
+    let mut up = pin!(async {
+        let _ = copy(&mut from_client, &mut to_worker).await;
+        let _ = to_worker.shutdown().await;
+        let _ = copy(&mut from_client, &mut sink()).await;
+    });
+    let mut down = pin!(async {
+        let _ = relay_down(from_worker, &mut to_client, leave).await;
+        let _ = to_client.shutdown().await;
+    });
+    let _ = tokio::select! {
+        () = &mut up => timeout(LINGER, down).await,
+        () = &mut down => timeout(LINGER, up).await,
+    };
+}
+
+async fn relay_down(
+    mut worker: impl AsyncRead + Unpin,
+    mut client: impl AsyncWrite + Unpin,
+    leave: impl Future<Output = ()>,
+) -> io::Result<()> {
+    let mut leave = pin!(leave);
+    let mut leaving = false;
+    let mut cursor = Cursor::default();
+    let mut buffer = vec![0; BUFFER_BYTES];
+    while !(leaving && cursor.between_messages()) {
+        let read = tokio::select! {
+            biased;
+            () = &mut leave, if !leaving => {
+                leaving = true;
+                continue;
+            }
+            read = worker.read(&mut buffer) => read.unwrap_or(0),
+        };
+        if read == 0 {
+            return Ok(());
+        }
+        let mut passed = 0;
+        while passed < read && !(leaving && cursor.between_messages()) {
+            passed += cursor.advance(&buffer[passed..read]);
+        }
+        timeout(STALL_TIMEOUT, client.write_all(&buffer[..passed])).await??;
+    }
+    if !cursor.closed() {
+        timeout(STALL_TIMEOUT, client.write_all(&Hint::Leaving.frames())).await??;
+    }
+    Ok(())
+}
