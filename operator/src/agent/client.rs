@@ -1,0 +1,71 @@
+//! The three calls of the agent protocol.
+
+use std::time::Duration;
+
+use reqwest::{RequestBuilder, Response, StatusCode};
+use syncline_model::Secret;
+use syncline_model::agent::{
+    DESIRED_PATH, DesiredState, ENROL_PATH, Enrolment, Poll, REPORT_PATH, Report,
+};
+
+use super::Identity;
+
+const TIMEOUT: Duration = Duration::from_secs(15);
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("the control plane answered {status}: {detail}")]
+    Refused { status: StatusCode, detail: String },
+    #[error("no usable answer from the control plane: {}", root_cause(.0))]
+    Transport(#[from] reqwest::Error),
+    #[error("cannot sign a token: {0}")]
+    Signing(#[from] jsonwebtoken::errors::Error),
+}
+
+pub struct ControlPlane {
+    pub http: reqwest::Client,
+    /// Without a trailing slash.
+    pub url: String,
+    pub identity: Identity,
+}
+
+impl ControlPlane {
+    pub async fn enrol(&self, token: Secret) -> Result<(), Error> {
+        let enrolment = Enrolment { token, public_key: self.identity.public_key().into() };
+        let request = self.http.post(format!("{}{ENROL_PATH}", self.url)).json(&enrolment);
+        self.send(request, TIMEOUT).await.map(drop)
+    }
+
+    pub async fn desired(&self, poll: &Poll) -> Result<DesiredState, Error> {
+        let request = self.http.get(format!("{}{DESIRED_PATH}", self.url)).query(poll);
+        let timeout = TIMEOUT + Duration::from_secs(poll.wait_seconds);
+        Ok(self.send(request, timeout).await?.json().await?)
+    }
+
+    pub async fn report(&self, report: &Report) -> Result<(), Error> {
+        let request = self.http.post(format!("{}{REPORT_PATH}", self.url)).json(report);
+        self.send(request, TIMEOUT).await.map(drop)
+    }
+
+    async fn send(&self, request: RequestBuilder, timeout: Duration) -> Result<Response, Error> {
+        let response = request.bearer_auth(self.identity.token()?).timeout(timeout).send().await?;
+        let status = response.status();
+        if status.is_success() {
+            return Ok(response);
+        }
+        let problem: serde_json::Value = response.json().await.unwrap_or_default();
+        Err(Error::Refused { status, detail: problem["detail"].as_str().unwrap_or("").into() })
+    }
+}
+
+fn root_cause(error: &reqwest::Error) -> String {
+    // A decoding error may quote the reply, which holds secrets.
+    if error.is_decode() {
+        return "its reply is not understood; this agent may need an upgrade".into();
+    }
+    let mut cause: &dyn std::error::Error = error;
+    while let Some(source) = cause.source() {
+        cause = source;
+    }
+    cause.to_string()
+}

@@ -1,0 +1,135 @@
+//! Keeps one process of a cluster running, and watches its health.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use syncline_model::Secret;
+use syncline_model::node::NodeStatus;
+use tokio::io::{AsyncBufRead, AsyncBufReadExt};
+use tokio::sync::watch;
+use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
+
+use super::Driver;
+use super::plan::NodePlan;
+use super::process::Process;
+use crate::backoff::Backoff;
+use crate::status::Health;
+
+const LISTEN_TIMEOUT: Duration = Duration::from_secs(60);
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(30);
+const STATUS_TIMEOUT: Duration = Duration::from_secs(5);
+const MISSES_UNTIL_DOWN: u32 = 2;
+const MISSES_UNTIL_RESTART: u32 = 12;
+/// A run this long was no crash loop, so the next restart is quick again.
+const STEADY_RUN: Duration = Duration::from_secs(30);
+
+#[derive(Clone, Default, PartialEq)]
+pub struct NodeState {
+    /// Where it listens, or last did.
+    pub address: Option<SocketAddr>,
+    pub health: Health,
+}
+
+pub struct Node {
+    pub driver: Arc<Driver>,
+    pub plan: NodePlan,
+    pub dir: PathBuf,
+    pub cluster_key: Secret,
+    pub state: watch::Sender<NodeState>,
+    /// Signalled after each change of `state`.
+    pub changed: Arc<tokio::sync::Notify>,
+    pub stop: CancellationToken,
+}
+
+impl Node {
+    /// Returns once `stop` is cancelled and the process is gone.
+    pub async fn keep_running(self) {
+        let mut backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(15));
+        let mut port = 0;
+        while !self.stop.is_cancelled() {
+            let started = Instant::now();
+            let cause = self.run_once(&mut port).await;
+            if self.stop.is_cancelled() {
+                return;
+            }
+            tracing::warn!("the process {cause}; restarting it");
+            self.update(|state| state.health = Health::Down(cause));
+            if started.elapsed() > STEADY_RUN {
+                backoff.reset();
+            }
+            self.stop.run_until_cancelled(backoff.pause()).await;
+        }
+    }
+
+    /// Takes the port of the last run, where peers still look for it, unless that run never
+    /// listened. Returns how it ended.
+    async fn run_once(&self, port: &mut u16) -> String {
+        let program = &self.driver.config.program;
+        let (mut process, mut stdout) =
+            match Process::spawn(program, &self.plan, &self.dir, std::mem::take(port)) {
+                Ok(spawned) => spawned,
+                Err(error) => return format!("could not be started ({error})"),
+            };
+        let watch = async {
+            if let Ok(address) = timeout(LISTEN_TIMEOUT, announced_address(&mut stdout)).await {
+                *port = address.port();
+                self.update(|state| state.address = Some(address));
+                self.watch_health(address).await;
+            }
+        };
+        let hung = tokio::select! {
+            () = process.exited() => false,
+            () = self.stop.cancelled() => false,
+            () = watch => true,
+        };
+        if hung {
+            process.stop(Duration::ZERO).await;
+            return "hung".into();
+        }
+        format!("stopped ({})", process.stop(DRAIN_TIMEOUT).await)
+    }
+
+    /// Returns when the node has not answered for long.
+    async fn watch_health(&self, address: SocketAddr) {
+        let mut pace = Backoff::new(Duration::from_millis(20), Duration::from_secs(1));
+        let mut misses = 0;
+        while misses < MISSES_UNTIL_RESTART {
+            match self.ask_status(address).await {
+                Ok(status) => {
+                    misses = 0;
+                    self.update(|state| state.health = Health::Up(status));
+                }
+                Err(_) => misses += 1,
+            }
+            if misses == MISSES_UNTIL_DOWN {
+                self.update(|state| state.health = Health::Down("does not answer".into()));
+            }
+            pace.pause().await;
+        }
+    }
+
+    async fn ask_status(&self, address: SocketAddr) -> reqwest::Result<Box<NodeStatus>> {
+        let request = self.driver.config.http.get(format!("http://{address}/status"));
+        let request = request.bearer_auth(self.cluster_key.expose()).timeout(STATUS_TIMEOUT);
+        request.send().await?.error_for_status()?.json().await
+    }
+
+    fn update(&self, change: impl FnOnce(&mut NodeState)) {
+        self.state.send_modify(change);
+        self.changed.notify_one();
+    }
+}
+
+/// Never returns if the process ends without saying.
+async fn announced_address(stdout: impl AsyncBufRead + Unpin) -> SocketAddr {
+    let mut lines = stdout.lines();
+    while let Ok(Some(line)) = lines.next_line().await {
+        if let Some(Ok(address)) = line.strip_prefix("listening on http://").map(str::parse) {
+            return address;
+        }
+    }
+    std::future::pending().await
+}

@@ -1,0 +1,92 @@
+use std::sync::{Arc, Mutex};
+
+use axum::extract::{Query, State};
+use axum::http::StatusCode;
+use axum::routing::{get, post};
+use axum::{Json, Router};
+use syncline_model::Secret;
+use syncline_model::agent::*;
+use syncline_model::cluster::{ClusterStatus, Phase};
+use syncline_operator::agent::{self, ControlPlane, Identity};
+
+use crate::{cluster, eventually, http, serve};
+
+#[derive(Default)]
+struct Script {
+    enrolments: usize,
+    down: bool,
+    refused_reports: usize,
+    revision: i64,
+    clusters: Vec<DesiredCluster>,
+    reports: Vec<ClusterReport>,
+}
+
+type Shared = Arc<Mutex<Script>>;
+
+async fn desired(
+    State(script): State<Shared>,
+    Query(poll): Query<Poll>,
+) -> Result<Json<DesiredState>, StatusCode> {
+    eventually(|| script.lock().map(|s| s.down || s.revision != poll.after).unwrap()).await;
+    match &*script.lock().unwrap() {
+        Script { down: true, .. } => Err(StatusCode::BAD_GATEWAY),
+        s => Ok(Json(DesiredState { revision: s.revision, clusters: s.clusters.clone() })),
+    }
+}
+
+async fn report(State(script): State<Shared>, Json(report): Json<Report>) -> StatusCode {
+    let mut script = script.lock().unwrap();
+    if script.enrolments == 0 {
+        return StatusCode::UNAUTHORIZED;
+    }
+    if script.down {
+        script.refused_reports += report.clusters.len();
+        return StatusCode::BAD_GATEWAY;
+    }
+    script.reports.extend(report.clusters);
+    StatusCode::NO_CONTENT
+}
+
+#[tokio::test]
+async fn the_agent_enrols_once_and_catches_up_after_an_outage() {
+    let (a, b) = (cluster("a"), cluster("b"));
+    let shared =
+        Shared::new(Script { revision: 1, clusters: vec![a.clone()], ..Script::default() }.into());
+    let script = || shared.lock().unwrap();
+    let enrol = async |State(script): State<Shared>| script.lock().unwrap().enrolments += 1;
+    let router = Router::new()
+        .route(ENROL_PATH, post(enrol))
+        .route(DESIRED_PATH, get(desired))
+        .route(REPORT_PATH, post(report));
+    let url = format!("http://{}", serve(router.with_state(shared.clone())).await);
+    let key = Identity::generate_key();
+    let start = || {
+        let identity = Identity::parse(&key).unwrap();
+        let control = ControlPlane { http: http(), url: url.clone(), identity };
+        let (agent_end, driver) = syncline_operator::link();
+        (tokio::spawn(agent::run(control, Some(Secret::new("token")), agent_end)), driver)
+    };
+    let (agent, mut driver) = start();
+    assert_eq!(driver.desired.recv().await, Some(a.clone()));
+
+    script().down = true;
+    let status = |phase| Observed::Status(ClusterStatus { phase, ..Default::default() });
+    let reports = [
+        (&a, status(Phase::Syncing)),
+        (&a, status(Phase::Ready)),
+        (&b, Observed::Removed { leftovers: None }),
+    ];
+    let reports = reports.map(|(c, observed)| ClusterReport { id: c.id.clone(), observed });
+    reports.iter().for_each(|report| driver.reports.send(report.clone()).unwrap());
+    eventually(|| script().refused_reports > 0).await;
+    *script() =
+        Script { enrolments: 1, revision: 2, clusters: vec![b.clone()], ..Script::default() };
+    assert_eq!(driver.desired.recv().await, Some(b.clone()));
+    eventually(|| script().reports.len() >= 2).await;
+    assert_eq!(script().reports[..2], reports[1..]);
+
+    drop(driver);
+    agent.await.unwrap();
+    assert_eq!(start().1.desired.recv().await, Some(b));
+    assert_eq!(script().enrolments, 1);
+}

@@ -1,0 +1,170 @@
+use std::fs;
+use std::path::PathBuf;
+
+use axum::routing::get;
+use rustix::process::{Pid, Signal, kill_process, test_kill_process};
+use serde_json::json;
+use syncline_model::Secret;
+use syncline_model::agent::{DesiredCluster, Observed};
+use syncline_model::cluster::{ClusterStatus, Phase};
+use syncline_model::routing::Routes;
+use syncline_operator::{AgentEnd, local};
+use tempfile::TempDir;
+use tokio::sync::watch;
+use tokio::task::JoinHandle;
+use tokio_util::sync::CancellationToken;
+
+use crate::{DEADLINE, UPSTREAM, cluster, eventually, http, serve};
+
+struct Rig {
+    dir: TempDir,
+    agent: AgentEnd,
+    routes: watch::Receiver<Routes>,
+    stop: CancellationToken,
+    driver: JoinHandle<()>,
+}
+
+impl Rig {
+    async fn start() -> Self {
+        let dir = tempfile::tempdir().unwrap();
+        let status = axum::Json(json!({"ready": true, "replication": {"phase": "streaming"}}));
+        let address = serve(axum::Router::new().route("/status", get(status))).await;
+        fs::write(dir.path().join("address"), address.to_string()).unwrap();
+        let (sender, routes) = watch::channel(Routes::new());
+        let config = local::Config {
+            program: concat!(env!("CARGO_MANIFEST_DIR"), "/tests/operator/node.sh").into(),
+            data_dir: dir.path().join("clusters"),
+            http: http(),
+            routes: sender,
+        };
+        let ((agent, driver_end), stop) = (syncline_operator::link(), CancellationToken::new());
+        let driver = tokio::spawn(local::run(config, driver_end, stop.clone()));
+        Self { dir, agent, routes, stop, driver }
+    }
+
+    fn path(&self, name: &str) -> PathBuf {
+        self.dir.path().join(name)
+    }
+
+    fn read(&self, name: &str) -> String {
+        fs::read_to_string(self.path(name)).unwrap_or_default()
+    }
+
+    fn pid(&self, node: &str) -> Option<Pid> {
+        Pid::from_raw(self.read(&format!("{node}.pid")).trim().parse().ok()?)
+    }
+
+    fn runs(&self, node: &str) -> bool {
+        self.pid(node).is_some_and(|pid| test_kill_process(pid).is_ok())
+    }
+
+    async fn next<T>(&mut self, wanted: impl Fn(Observed) -> Option<T>) -> T {
+        let wait = async {
+            loop {
+                if let Some(found) = wanted(self.agent.reports.recv().await.unwrap().observed) {
+                    return found;
+                }
+            }
+        };
+        tokio::time::timeout(DEADLINE, wait).await.unwrap()
+    }
+
+    async fn status(&mut self, wanted: impl Fn(&ClusterStatus) -> bool) -> ClusterStatus {
+        self.next(|seen| match seen {
+            Observed::Status(status) => Some(status).filter(&wanted),
+            Observed::Removed { .. } => None,
+        })
+        .await
+    }
+
+    async fn apply(&mut self, desired: &DesiredCluster) {
+        self.agent.desired.send(desired.clone()).unwrap();
+        let goal = (Phase::Ready, desired.generation, desired.spec.workers.min.max(1));
+        self.status(|s| (s.phase, s.observed_generation, s.ready_workers) == goal).await;
+    }
+
+    async fn remove(&mut self, id: &str) -> Option<String> {
+        self.agent.desired.send(DesiredCluster { tombstone: true, ..cluster(id) }).unwrap();
+        self.next(|seen| match seen {
+            Observed::Removed { leftovers } => Some(leftovers),
+            Observed::Status(_) => None,
+        })
+        .await
+    }
+}
+
+#[tokio::test]
+async fn nodes_get_secrets_in_a_clean_environment_and_end_with_the_driver() {
+    let mut rig = Rig::start().await;
+    rig.apply(&cluster("a")).await;
+    let env = rig.read("a.engine.env");
+    assert!(env.starts_with("arguments=engine\n"));
+    assert!(env.contains(&format!("ZERO_UPSTREAM_DB={UPSTREAM}\n")));
+    assert!(!env.contains("CARGO"), "{env}");
+
+    rig.stop.cancel();
+    (&mut rig.driver).await.unwrap();
+    assert!(!rig.runs("a.engine"));
+    assert!(rig.path("clusters/a/engine").exists());
+}
+
+#[tokio::test]
+async fn a_dead_node_is_restarted_on_its_port_even_without_the_control_plane() {
+    let mut rig = Rig::start().await;
+    rig.apply(&cluster("a")).await;
+    rig.agent = syncline_operator::link().0;
+    let coordinator = rig.pid("a.engine");
+    kill_process(coordinator.unwrap(), Signal::KILL).unwrap();
+    eventually(|| rig.runs("a.engine") && rig.pid("a.engine") != coordinator).await;
+    let listen = format!("SYNCLINE_LISTEN={}\n", rig.read("address"));
+    assert!(rig.read("a.engine.env").contains(&listen));
+    eventually(|| rig.routes.borrow()["a"].workers.len() == 1).await;
+}
+
+#[tokio::test]
+async fn a_node_that_cannot_start_gives_its_reason_and_recovers() {
+    let mut rig = Rig::start().await;
+    fs::write(rig.path("a.engine.broken"), "").unwrap();
+    rig.agent.desired.send(cluster("a")).unwrap();
+    let reason = rig.status(|status| status.phase == Phase::Degraded).await.reason.unwrap();
+    assert!(reason.contains("the disk is on fire"), "{reason}");
+    assert_eq!(rig.routes.borrow()["a"].workers, []);
+    rig.apply(&cluster("b")).await;
+    fs::remove_file(rig.path("a.engine.broken")).unwrap();
+    eventually(|| rig.routes.borrow()["a"].workers.len() == 1).await;
+}
+
+#[tokio::test]
+async fn a_new_connection_string_leaves_no_slot_behind_the_old_one() {
+    let (mut rig, mut desired) = (Rig::start().await, cluster("a"));
+    rig.apply(&desired).await;
+    let replica = rig.path("clusters/a/engine/replica");
+    fs::write(&replica, "").unwrap();
+    (desired.generation, desired.secrets.upstream_url) = (2, Secret::new("postgres://two"));
+    rig.apply(&desired).await;
+    assert_eq!(rig.read("teardowns").trim(), UPSTREAM);
+    assert!(!replica.exists());
+
+    // As after a change of password.
+    fs::write(rig.path("unreachable"), "").unwrap();
+    fs::write(&replica, "").unwrap();
+    (desired.generation, desired.secrets.upstream_url) = (3, Secret::new("postgres://three"));
+    rig.apply(&desired).await;
+    assert!(replica.exists());
+}
+
+#[tokio::test]
+async fn a_tombstone_removes_one_cluster_and_reports_what_it_could_not() {
+    let mut rig = Rig::start().await;
+    rig.apply(&cluster("a")).await;
+    rig.apply(&cluster("b")).await;
+    assert_eq!(rig.remove("a").await, None);
+    assert!(!rig.runs("a.engine") && rig.runs("b.engine"));
+    assert!(!rig.path("clusters/a").exists() && !rig.routes.borrow().contains_key("a"));
+
+    fs::write(rig.path("unreachable"), "").unwrap();
+    for id in ["b", "neverstarted"] {
+        assert!(rig.remove(id).await.unwrap().ends_with("SELECT drop_it();"));
+    }
+    assert_eq!(fs::read_dir(rig.path("clusters")).unwrap().count(), 0);
+}
