@@ -1,6 +1,9 @@
 //! The `syncline` binary: arguments and wiring. Each subcommand is a module with `Args` and `run`.
 
 mod check;
+mod dev;
+mod gateway;
+mod listen;
 mod logging;
 mod postgres;
 mod shutdown;
@@ -15,6 +18,10 @@ use clap::Parser;
 enum Command {
     /// Say what stands between a database and syncing. Changes nothing.
     Check(check::Args),
+    /// Run the whole service on this machine.
+    Dev(dev::Args),
+    /// Route clients to the workers of their cluster.
+    Gateway(gateway::Args),
     /// Run a local Postgres, for the example app and the tests.
     #[command(hide = true)]
     Postgres(postgres::Args),
@@ -36,6 +43,8 @@ async fn run(command: Command) -> anyhow::Result<ExitCode> {
     let shutdown = shutdown::on_signal()?;
     match command {
         Command::Check(args) => check::run(args, shutdown).await,
+        Command::Dev(args) => dev::run(args, shutdown).await.map(|()| ExitCode::SUCCESS),
+        Command::Gateway(args) => gateway::run(args, shutdown).await.map(|()| ExitCode::SUCCESS),
         Command::Postgres(args) => postgres::run(args, shutdown).await,
     }
 }

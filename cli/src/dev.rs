@@ -1,0 +1,132 @@
+//! `syncline dev`: the control plane, its Postgres and one location, on one loopback port.
+
+use std::fs::{self, File, TryLockError};
+use std::io::Write;
+use std::net::Ipv4Addr;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, anyhow, bail};
+use axum::routing::get;
+use syncline_api::{Api, Keyring};
+use syncline_gateway::Gateway;
+use syncline_local_postgres::{Options, Postgres};
+use syncline_model::Secret;
+use syncline_model::routing::Routes;
+use syncline_operator::agent::{self, ControlPlane, Identity};
+use syncline_operator::{files, local};
+use syncline_upstream::ConnectOptions;
+use tokio::net::TcpListener;
+use tokio::sync::watch;
+use tokio::task::spawn_blocking;
+use tokio_util::sync::CancellationToken;
+
+const LOCATION: &str = "local";
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// For the API and every cluster. 0 picks a free one.
+    #[arg(long, default_value_t = 8080)]
+    port: u16,
+    /// Where accounts, keys and replicas are kept.
+    #[arg(long, value_name = "DIR", default_value = ".syncline")]
+    data_dir: PathBuf,
+}
+
+pub async fn run(args: Args, stop: CancellationToken) -> anyhow::Result<()> {
+    let dir = std::path::absolute(&args.data_dir)?;
+    let _claim = claim(&dir).with_context(|| format!("cannot use {}", dir.display()))?;
+    let listener = crate::listen::bind((Ipv4Addr::LOCALHOST, args.port).into(), "--port").await?;
+
+    let options = Options { data_dir: dir.join("postgres"), ..Options::default() };
+    let postgres = spawn_blocking(|| Postgres::start(options)).await?;
+    if stop.is_cancelled() {
+        return Ok(());
+    }
+    let postgres = postgres?;
+    serve(listener, &dir, &postgres, stop).await
+}
+
+/// Keeps other copies out of the folder for as long as the file is open.
+fn claim(dir: &Path) -> anyhow::Result<File> {
+    if !dir.exists() {
+        files::create_private_dir(dir)?;
+        // It holds keys, and by default it lies in someone's project.
+        fs::write(dir.join(".gitignore"), "*\n")?;
+    }
+    let lock = File::create(dir.join("dev.lock"))?;
+    match lock.try_lock() {
+        Ok(()) => Ok(lock),
+        Err(TryLockError::Error(error)) => Err(error.into()),
+        Err(TryLockError::WouldBlock) => {
+            bail!("another `syncline dev` is using it. Stop that one, or pass --data-dir")
+        }
+    }
+}
+
+async fn serve(
+    listener: TcpListener,
+    dir: &Path,
+    postgres: &Postgres,
+    stop: CancellationToken,
+) -> anyhow::Result<()> {
+    let url = format!("http://{}", listener.local_addr()?);
+    let api = start_api(dir, postgres, stop.clone()).await?;
+    let token = syncline_api::locations::register(&api, LOCATION, &format!("{url}/{{id}}")).await?;
+
+    let key_file = dir.join("agent.key");
+    let identity = Identity::parse(&files::keep_secret(&key_file, Identity::generate_key)?)
+        .with_context(|| format!("{} is damaged. Delete it", key_file.display()))?;
+    // Loopback only, so it needs neither a proxy nor the system's certificates.
+    let http = reqwest::Client::builder().no_proxy().tls_certs_only([]).build()?;
+    let control = ControlPlane { http: http.clone(), url: url.clone(), identity };
+
+    let (routes, table) = watch::channel(Routes::new());
+    let program = std::env::current_exe()?;
+    let driver = local::Config { program, data_dir: dir.join("clusters"), http, routes };
+    // Nowhere else can take the clients, so there is no point in spreading their departure.
+    let config = syncline_gateway::Config { drain_window: Duration::ZERO, ..Default::default() };
+    let gateway = Gateway::new(config, table);
+
+    let greeting = greeting(&url, dir);
+    let router = api.router().merge(gateway.router()).route("/", get(greeting.clone()));
+    tokio::spawn(syncline_gateway::serve(listener, router));
+    let (agent_end, driver_end) = syncline_operator::link();
+    let stop_driver = CancellationToken::new();
+    let driver = tokio::spawn(local::run(driver, driver_end, stop_driver.clone()));
+    // A script may close the pipe once it has read the first line.
+    let _ = write!(std::io::stdout(), "listening on {url}\n\n{greeting}");
+
+    stop.run_until_cancelled(agent::run(control, Some(token), agent_end)).await;
+    gateway.drain(Duration::ZERO).await;
+    stop_driver.cancel();
+    Ok(driver.await?)
+}
+
+async fn start_api(dir: &Path, db: &Postgres, stop: CancellationToken) -> anyhow::Result<Api> {
+    let key_file = dir.join("secrets.key");
+    let keyring = Keyring::parse(&files::keep_secret(&key_file, Keyring::generate_key)?)
+        .map_err(|cause| anyhow!("{} is damaged: {cause}", key_file.display()))?;
+    let config = syncline_api::Config {
+        database_url: Secret::new(db.url("postgres")),
+        keyring,
+        check_upstream: |url| url.parse::<ConnectOptions>().map(drop).map_err(|e| e.to_string()),
+    };
+    Api::start(config, stop).await.context("cannot set up the control plane's database")
+}
+
+fn greeting(url: &str, dir: &Path) -> String {
+    let dir = dir.display();
+    format!(
+        r#"Syncline is running, with the location `{LOCATION}`.
+
+  API        {url}/v1
+  Reference  {url}/v1/openapi.json
+  Data       {dir}
+
+Sign up for a token:
+
+  curl {url}/v1/signup -d '{{"email": "me@example.com", "password": "choose one", "org": "acme"}}'
+"#
+    )
+}
