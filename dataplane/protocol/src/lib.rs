@@ -1,1 +1,8 @@
-//! Zero's wire format.
+//! Zero's wire format: the socket's handshake and messages, and the calls to the app's endpoints.
+
+pub mod connect;
+pub mod cookie;
+pub mod down;
+pub mod endpoint;
+pub mod poke;
+pub mod up;

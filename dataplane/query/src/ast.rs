@@ -7,7 +7,7 @@ use serde_json::{Map, Value as Json};
 
 use crate::Direction;
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Query {
     pub table: String,

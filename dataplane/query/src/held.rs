@@ -36,6 +36,11 @@ impl Held {
         self.named(&self.view.columns)
     }
 
+    /// The value of a column, or null if there is none of that name.
+    pub fn get(&self, column: &str) -> Value<'_> {
+        self.view.table.column(column).map_or(Value::Null, |column| self.row.get(column))
+    }
+
     fn named<'a>(&'a self, columns: &'a [usize]) -> impl Iterator<Item = (&'a str, Value<'a>)> {
         columns.iter().map(|&column| (self.view.column_name(column), self.row.get(column)))
     }

@@ -28,7 +28,7 @@ pub struct ClientColumn {
 }
 
 /// The part of a client's state that a table's rows go to.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Channel {
     Rows,
     MutationIds,

@@ -5,6 +5,7 @@ mod follow;
 mod forward;
 mod lineage;
 mod origin;
+mod records;
 mod serve;
 mod shelf;
 mod status;
@@ -12,6 +13,7 @@ mod wire;
 
 pub use follow::{FollowConfig, Follower, follow};
 pub use origin::{Freshness, Head, Origin, OriginEnd, Request, Unavailable};
+pub use records::{RecordLimits, Records, RecordsError};
 pub use serve::router;
 pub use status::{FollowStatus, Problem};
 

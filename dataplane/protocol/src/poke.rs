@@ -1,0 +1,218 @@
+//! Pokes: the frames that take a client from one cookie to the next.
+//!
+//! Parts are text, which every protocol version accepts. They are made one at a time and cut by
+//! size, so a large poke costs little memory and a slow link keeps hearing from us.
+
+use std::sync::{Arc, OnceLock};
+
+use serde::Serialize;
+use syncline_query::{Channel, Held, RowPatch, Value};
+
+/// A part ends with the first patch that takes it past this size.
+const PART_BYTES: usize = 64 << 10;
+
+pub struct Poke {
+    /// Tells it from its neighbours on one socket.
+    pub id: u64,
+    pub base_cookie: Option<Arc<str>>,
+    pub cookie: Arc<str>,
+    /// Whether the client first forgets everything.
+    pub clear: bool,
+    /// Queries that became complete, or stopped being so.
+    pub got: Vec<(Arc<str>, bool)>,
+    pub patches: Vec<Arc<Patch>>,
+}
+
+/// One row's change. Pokes that share it encode it once.
+pub struct Patch {
+    row: Held,
+    put: bool,
+    encoded: OnceLock<Box<[u8]>>,
+}
+
+/// The lists of a part, in the order in which they are sent.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum List {
+    Got,
+    Rows,
+    Results,
+    /// Last, because a client takes note of an id even if the rest of its poke never comes.
+    MutationIds,
+}
+
+impl List {
+    fn brackets(self) -> (&'static [u8], u8) {
+        match self {
+            Self::Got => (br#","gotQueriesPatch":["#, b']'),
+            Self::Rows => (br#","rowsPatch":["#, b']'),
+            Self::Results => (br#","mutationsPatch":["#, b']'),
+            Self::MutationIds => (br#","lastMutationIDChanges":{"#, b'}'),
+        }
+    }
+}
+
+impl Poke {
+    pub fn into_frames(mut self) -> impl Iterator<Item = Vec<u8>> + Send {
+        let id = self.id;
+        let open = move |kind: &str| format!(r#"["{kind}",{{"pokeID":"{id}""#).into_bytes();
+        let frame = |kind, field: &str, value: &dyn Fn(&mut Vec<u8>)| {
+            let mut frame = open(kind);
+            frame.extend_from_slice(field.as_bytes());
+            value(&mut frame);
+            frame.extend_from_slice(b"}]");
+            frame
+        };
+        let start = frame("pokeStart", r#","baseCookie":"#, &|out| json(out, &self.base_cookie));
+        let end = frame("pokeEnd", r#","cookie":"#, &|out| json(out, &self.cookie));
+        // A clear also wipes what its own part applied before it, so it goes alone.
+        let clear =
+            self.clear.then(|| frame("pokePart", r#","rowsPatch":[{"op":"clear"}]"#, &|_| ()));
+
+        // Deletes go first: under the client's key, one may name the same row as a put.
+        self.patches.sort_by_key(|patch| (patch.list(), patch.put));
+        let got = self.got.into_iter().map(|(id, got)| Item::Got(id, got));
+        let mut items = got.chain(self.patches.into_iter().map(Item::Patch)).peekable();
+        let parts = std::iter::from_fn(move || {
+            let mut list = items.peek()?.list();
+            let mut part = open("pokePart");
+            part.extend_from_slice(list.brackets().0);
+            while let Some(item) = items.next() {
+                item.write(&mut part);
+                match items.peek().map(Item::list).filter(|_| part.len() < PART_BYTES) {
+                    None => break,
+                    Some(next) if next == list => part.push(b','),
+                    Some(next) => {
+                        part.push(std::mem::replace(&mut list, next).brackets().1);
+                        part.extend_from_slice(next.brackets().0);
+                    }
+                }
+            }
+            part.extend_from_slice(&[list.brackets().1, b'}', b']']);
+            Some(part)
+        });
+        [start].into_iter().chain(clear).chain(parts).chain([end])
+    }
+}
+
+enum Item {
+    Got(Arc<str>, bool),
+    Patch(Arc<Patch>),
+}
+
+impl Item {
+    fn list(&self) -> List {
+        match self {
+            Self::Got(..) => List::Got,
+            Self::Patch(patch) => patch.list(),
+        }
+    }
+
+    fn write(&self, out: &mut Vec<u8>) {
+        match self {
+            Self::Got(id, got) => {
+                out.extend_from_slice(if *got {
+                    br#"{"op":"put","hash":"#
+                } else {
+                    br#"{"op":"del","hash":"#
+                });
+                json(out, id);
+                out.push(b'}');
+            }
+            Self::Patch(patch)
+                if Arc::strong_count(patch) == 1 && patch.encoded.get().is_none() =>
+            {
+                patch.write(out);
+            }
+            Self::Patch(patch) => out.extend_from_slice(patch.encoded.get_or_init(|| {
+                let mut encoded = Vec::new();
+                patch.write(&mut encoded);
+                encoded.into()
+            })),
+        }
+    }
+}
+
+impl From<RowPatch> for Patch {
+    fn from(patch: RowPatch) -> Self {
+        let (row, put) = match patch {
+            RowPatch::Put { row, .. } => (row, true),
+            RowPatch::Delete(row) => (row, false),
+        };
+        Self { row, put, encoded: OnceLock::new() }
+    }
+}
+
+impl Patch {
+    fn list(&self) -> List {
+        match self.row.view.channel {
+            Channel::Rows => List::Rows,
+            Channel::MutationResults => List::Results,
+            Channel::MutationIds => List::MutationIds,
+        }
+    }
+
+    fn write(&self, out: &mut Vec<u8>) {
+        let row = &self.row;
+        let mut field = |prefix: &str, column: &str| {
+            out.extend_from_slice(prefix.as_bytes());
+            value(out, row.get(column));
+        };
+        match (row.view.channel, self.put) {
+            (Channel::MutationIds, _) => {
+                field("", "clientID");
+                field(":", "lastMutationID");
+            }
+            (Channel::MutationResults, true) => {
+                field(r#"{"op":"put","mutation":{"id":{"clientID":"#, "clientID");
+                field(r#","id":"#, "mutationID");
+                field(r#"},"result":"#, "result");
+                out.extend_from_slice(b"}}");
+            }
+            (Channel::MutationResults, false) => {
+                field(r#"{"op":"del","id":{"clientID":"#, "clientID");
+                field(r#","id":"#, "mutationID");
+                out.extend_from_slice(b"}}");
+            }
+            (Channel::Rows, true) => write_row(out, "put", row, "value", row.columns()),
+            (Channel::Rows, false) => write_row(out, "del", row, "id", row.key()),
+        }
+    }
+}
+
+fn write_row<'a>(
+    out: &mut Vec<u8>,
+    op: &str,
+    row: &Held,
+    field: &str,
+    columns: impl Iterator<Item = (&'a str, Value<'a>)>,
+) {
+    [r#"{"op":""#, op, r#"","tableName":"#].iter().for_each(|text| out.extend(text.as_bytes()));
+    json(out, &row.view.table.name);
+    [r#",""#, field, r#"":"#].iter().for_each(|text| out.extend(text.as_bytes()));
+    for (position, (name, cell)) in columns.enumerate() {
+        out.push(if position == 0 { b'{' } else { b',' });
+        json(out, name);
+        out.push(b':');
+        value(out, cell);
+    }
+    out.extend_from_slice(b"}}");
+}
+
+fn value(out: &mut Vec<u8>, value: Value<'_>) {
+    match value {
+        Value::Bool(flag) => json(out, &flag),
+        Value::Number(number) if number == (number as i64) as f64 && number.abs() < 1e18 => {
+            json(out, &(number as i64));
+        }
+        Value::Number(number) => json(out, &number),
+        Value::Text(text) => json(out, text),
+        Value::Json(text) => out.extend_from_slice(text.as_bytes()),
+        // A query that would send a `BigInt` fails before it gets here.
+        Value::Null | Value::BigInt(_) => out.extend_from_slice(b"null"),
+    }
+}
+
+fn json(out: &mut Vec<u8>, value: &(impl Serialize + ?Sized)) {
+    // Writing a string or a number to a vector cannot fail.
+    let _ = serde_json::to_writer(out, value);
+}
