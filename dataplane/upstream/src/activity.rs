@@ -52,12 +52,16 @@ async fn transactions(
     client.query(&query, &[parameter]).await?.iter().map(blocker).collect()
 }
 
-/// Ends one of our own backends if anything is waiting for a table that it has locked, because
-/// the customer's writes queue behind their DDL. Returns whether it did.
-pub async fn end_if_blocking(client: &Client, pid: i32) -> Result<bool, Error> {
-    let query = "SELECT pg_terminate_backend($1) WHERE EXISTS (
-        SELECT FROM pg_locks
-        WHERE CASE WHEN NOT granted AND locktype = 'relation'
-          THEN $1 = any(pg_blocking_pids(pid)) END)";
-    Ok(client.query_opt(query, &[&pid]).await?.is_some())
+/// Whether anything is waiting for a table that this backend has locked. The customer's writes
+/// queue behind their DDL, so that must not last.
+pub async fn is_blocking(client: &Client, pid: i32) -> Result<bool, Error> {
+    let query = "SELECT EXISTS (SELECT FROM pg_locks WHERE CASE
+        WHEN NOT granted AND locktype = 'relation' THEN $1 = any(pg_blocking_pids(pid)) END)";
+    Ok(client.query_one(query, &[&pid]).await?.try_get(0)?)
+}
+
+/// Ends one of our own backends, sooner than closing its socket would.
+pub async fn terminate(client: &Client, pid: i32) -> Result<(), Error> {
+    client.execute("SELECT pg_terminate_backend($1)", &[&pid]).await?;
+    Ok(())
 }

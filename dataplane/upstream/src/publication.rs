@@ -30,8 +30,9 @@ pub async fn ensure(client: &Client, scope: &Scope) -> Result<(), Error> {
 }
 
 /// Removes the survey's leaving tables and adds its joining ones, each in its own transaction.
-/// A table that is busy or has changed since is left for the next survey.
-pub async fn update(client: &Client, scope: &Scope, survey: &Survey) -> Result<(), Error> {
+/// A table that has changed since is left for the next survey, as are those that other
+/// transactions have locked, whose names it returns.
+pub async fn update(client: &Client, scope: &Scope, survey: &Survey) -> Result<Vec<String>, Error> {
     let name = quote::identifier(&scope.own_publication());
     let drops = survey.leaving.iter().map(|table| ("DROP", table));
     let adds = survey.joining.iter().map(|table| ("ADD", &table.sql_name));
@@ -53,7 +54,7 @@ pub async fn update(client: &Client, scope: &Scope, survey: &Survey) -> Result<(
             }
         }
     }
-    Ok(())
+    Ok(pending.into_iter().map(|(_, table)| table.clone()).collect())
 }
 
 const OVERTAKEN: [SqlState; 5] = [

@@ -47,10 +47,13 @@ pub async fn create(
     name: &str,
     failover: bool,
 ) -> Result<Lsn, Error> {
-    let failover = if failover && client.server_version() >= 170000 { ", FAILOVER" } else { "" };
-    let name = quote::identifier(name);
-    let command =
-        format!("CREATE_REPLICATION_SLOT {name} LOGICAL pgoutput (SNAPSHOT 'nothing'{failover})");
+    let failover = failover && client.server_version() >= 170000;
+    // As SQL, because the replication command would keep waiting after we had gone.
+    let command = format!(
+        "SELECT * FROM pg_create_logical_replication_slot({}, 'pgoutput'{})",
+        quote::literal(name),
+        if failover { ", failover => true" } else { "" }
+    );
     let rows = client.simple_query(&command).await?;
     let start = rows.first().and_then(|row| row.get(1)?.as_ref()?.parse().ok());
     start.ok_or(Error::Protocol("the new slot has no position"))

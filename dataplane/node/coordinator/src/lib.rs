@@ -1,1 +1,57 @@
-//! Keeps a replica equal to the customer's Postgres.
+//! Keeps a replica equal to the customer's Postgres without harming it.
+//!
+//! A [supervisor] runs one [session] after another. A session reads the slot into the [store],
+//! which one thread owns, while [repair] copies the tables that the stream cannot keep right and
+//! [verify] looks for any that it missed. The [guard] outlives sessions and limits retained WAL.
+
+mod advice;
+mod config;
+mod failure;
+mod guard;
+mod repair;
+mod replicas;
+mod report;
+mod requests;
+mod rows;
+mod session;
+mod store;
+mod supervisor;
+mod verify;
+
+use std::sync::Arc;
+
+use syncline_link::OriginEnd;
+use syncline_model::replication::ReplicationStatus;
+use tokio::sync::watch;
+use tokio::task::JoinHandle;
+use tokio_util::sync::CancellationToken;
+
+pub use config::Config;
+pub use syncline_upstream::TeardownError;
+
+pub struct Coordinator {
+    pub status: watch::Receiver<ReplicationStatus>,
+    /// Ends soon after the token is cancelled, and never before.
+    pub task: JoinHandle<()>,
+}
+
+/// Never fails: problems go to the status, and are retried until they are gone.
+pub fn start(config: Config, origin: OriginEnd, stop: CancellationToken) -> Coordinator {
+    let (report, status) = report::Report::new();
+    let (inbox, routing) = requests::route(config.clone(), origin.requests);
+    let guard = guard::run(config.clone(), report.clone());
+    let context = Arc::new(supervisor::Context { config, report, heads: origin.heads, inbox });
+    let task = tokio::spawn(async move {
+        tokio::select! {
+            () = supervisor::run(context, &stop) => {}
+            never = routing => match never {},
+            never = guard => match never {},
+        }
+    });
+    Coordinator { status, task }
+}
+
+/// Drops the cluster's slots and publication in bounded time. Stop its coordinator first.
+pub async fn teardown(config: &Config) -> Result<(), TeardownError> {
+    syncline_upstream::teardown(&config.upstream, &config.scope()).await
+}

@@ -1,0 +1,52 @@
+//! Puts the findings of `syncline check` in the status.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use syncline_model::replication::Problem;
+use syncline_upstream::catalog::Survey;
+use syncline_upstream::check::{self, Finding};
+use tokio::sync::watch;
+use tokio::time::timeout;
+
+use crate::Config;
+use crate::failure::Failure;
+use crate::report::Topic;
+use crate::supervisor::Context;
+
+const RECHECK_INTERVAL: Duration = Duration::from_mins(15);
+
+/// Fails with every finding if one of them blocks.
+pub async fn clear_to_start(config: &Config) -> Result<(), Failure> {
+    refuse_if_blocked(check::check(&config.upstream, &config.scope()).await.findings)
+}
+
+pub fn refuse_if_blocked(findings: Vec<Finding>) -> Result<(), Failure> {
+    match findings.iter().any(|finding| finding.blocking) {
+        true => Err(Failure::Obstacles(findings.into_iter().map(problem).collect())),
+        false => Ok(()),
+    }
+}
+
+/// Keeps the warnings current while a session runs, which shows that nothing blocks it.
+pub async fn run(context: &Context, mut surveys: watch::Receiver<Arc<Survey>>) -> Infallible {
+    let Context { config, report, .. } = context;
+    let scope = config.scope();
+    let mut advised = None;
+    loop {
+        let outdated = surveys.wait_for(|survey| {
+            let findings = Some(check::table_findings(survey, &scope));
+            std::mem::replace(&mut advised, findings) != advised
+        });
+        drop(timeout(RECHECK_INTERVAL, outdated).await);
+        let findings = check::check(&config.upstream, &scope).await.findings;
+        let warnings = findings.into_iter().filter(|finding| !finding.blocking);
+        report.raise(Topic::Check, warnings.map(problem));
+        tokio::time::sleep(config.poll_interval).await;
+    }
+}
+
+fn problem(Finding { code, blocking, message, fix }: Finding) -> Problem {
+    Problem { code: code.to_owned(), blocking, message, fix }
+}

@@ -1,0 +1,87 @@
+use std::path::PathBuf;
+use std::time::Duration;
+
+use syncline_upstream::{ConnectOptions, Scope};
+
+/// The stream, the catalog and heartbeats, the WAL guard, and three that come and go: for the
+/// publication, client schemas and verification.
+const CONNECTIONS_BESIDES_COPIES: usize = 6;
+
+/// More cannot keep up with the replica's one writer.
+const MAX_PARALLEL_COPIES: usize = 4;
+
+#[derive(Clone, Debug)]
+pub struct Config {
+    pub upstream: ConnectOptions,
+    /// `[a-z0-9_]{1,32}`. It names the cluster's slots and publication.
+    pub cluster_id: String,
+    pub app_id: String,
+    pub shard: u32,
+    /// The customer's publications. With none, we publish the tables in `public`.
+    pub publications: Vec<String>,
+    /// Replicas live in folders named `replica-<epoch>` here.
+    pub data_dir: PathBuf,
+    /// Limits parallel copies. Up to seven connections are used even if it is lower.
+    pub max_connections: usize,
+    /// Whether to copy everything again, rather than stall, when the stream cannot be continued.
+    pub auto_reset: bool,
+    /// Whether standbys keep the slot, on Postgres 17 and later.
+    pub slot_failover: bool,
+    /// The limits on history, among others.
+    pub replica: syncline_replica::Options,
+    /// The WAL that the slot may retain while replication is stalled.
+    pub wal_limit_bytes: u64,
+    /// How long Postgres may be silent before the connection is replaced. Twice this without
+    /// progress is a stall.
+    pub link_timeout: Duration,
+    /// How often the catalog is polled. Heartbeats and the WAL guard take ten times as long.
+    pub poll_interval: Duration,
+    /// How long after it was verified a table is verified again.
+    pub verify_interval: Duration,
+    /// A kilobyte counts as a row too. Zero turns verification off.
+    pub verify_rows_per_second: u32,
+}
+
+impl Config {
+    pub fn new(upstream: ConnectOptions, cluster_id: String, data_dir: PathBuf) -> Self {
+        Self {
+            upstream,
+            cluster_id,
+            app_id: "zero".to_owned(),
+            shard: 0,
+            publications: Vec::new(),
+            data_dir,
+            max_connections: 20,
+            auto_reset: true,
+            slot_failover: true,
+            replica: syncline_replica::Options::default(),
+            wal_limit_bytes: 10 << 30,
+            link_timeout: Duration::from_secs(30),
+            poll_interval: Duration::from_secs(1),
+            verify_interval: Duration::from_hours(6),
+            verify_rows_per_second: 2000,
+        }
+    }
+
+    pub fn scope(&self) -> Scope {
+        Scope {
+            cluster_id: self.cluster_id.clone(),
+            app_id: self.app_id.clone(),
+            shard: self.shard,
+            publications: self.publications.clone(),
+        }
+    }
+
+    pub(crate) fn parallel_copies(&self) -> usize {
+        let spare = self.max_connections.saturating_sub(CONNECTIONS_BESIDES_COPIES);
+        spare.clamp(1, MAX_PARALLEL_COPIES)
+    }
+
+    pub(crate) fn heartbeat_interval(&self) -> Duration {
+        self.poll_interval * 10
+    }
+
+    pub(crate) fn stall_timeout(&self) -> Duration {
+        self.link_timeout * 2
+    }
+}

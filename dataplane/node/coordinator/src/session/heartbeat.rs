@@ -1,0 +1,89 @@
+//! Markers that travel from Postgres's WAL through the slot to the replica. They tell when the
+//! replica has caught up, and whether it is healthy.
+
+use std::convert::Infallible;
+use std::pin::pin;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Instant;
+
+use syncline_upstream::slot;
+use tokio::sync::watch;
+use tokio::time::{sleep, timeout};
+
+use super::Session;
+use crate::Config;
+use crate::failure::{Failure, blocker, within};
+use crate::report::Topic;
+
+pub struct Markers {
+    prefix: String,
+    /// Sets this session's markers apart from those of earlier ones that are still in the slot.
+    nonce: String,
+    sent: AtomicU64,
+    arrived: watch::Sender<u64>,
+}
+
+impl Markers {
+    pub fn new(config: &Config) -> Self {
+        Self {
+            prefix: config.scope().own_publication(),
+            nonce: format!("{:016x}:", rand::random::<u64>()),
+            sent: AtomicU64::new(0),
+            arrived: watch::Sender::new(0),
+        }
+    }
+
+    /// The number of the marker that a logical message is, if it is one of ours.
+    pub fn recognise(&self, prefix: &[u8], content: &[u8]) -> Option<u64> {
+        let number = content.strip_prefix(self.nonce.as_bytes())?;
+        str::from_utf8(number).ok().filter(|_| prefix == self.prefix.as_bytes())?.parse().ok()
+    }
+
+    /// Everything before this marker has been published.
+    pub fn arrive(&self, number: u64) {
+        self.arrived.send_modify(|arrived| *arrived = number.max(*arrived));
+    }
+
+    pub fn any_arrived(&self) -> bool {
+        *self.arrived.borrow() > 0
+    }
+}
+
+impl Session {
+    /// Waits until the store has every transaction that has committed by now.
+    pub async fn catch_up(&self) -> Result<(), Failure> {
+        let Markers { prefix, nonce, sent, arrived } = &*self.markers;
+        let number = sent.fetch_add(1, Ordering::SeqCst) + 1;
+        let content = format!("{nonce}{number}");
+        let limit = self.context.config.stall_timeout();
+        within(limit, slot::emit_marker(&self.control, prefix, &content)).await?;
+        // A later marker proves as much, since it was sent after this call began.
+        let _ = arrived.subscribe().wait_for(|&arrived| arrived >= number).await;
+        Ok(())
+    }
+}
+
+pub async fn run(session: &Session) -> Result<Infallible, Failure> {
+    let (config, report) = (&session.context.config, &session.context.report);
+    loop {
+        let sent = Instant::now();
+        let lag = || Some(sent.elapsed().as_millis() as u64);
+        let mut arrival = pin!(session.catch_up());
+        loop {
+            if let Ok(outcome) = timeout(config.poll_interval, &mut arrival).await {
+                break outcome?;
+            }
+            report.update(|status| status.lag_ms = status.lag_ms.max(lag()));
+            let quiet = report.since_progress().min(sent.elapsed());
+            let problem = (quiet > config.stall_timeout()).then(|| {
+                let message =
+                    format!("nothing has reached the replica for {} seconds", quiet.as_secs());
+                blocker("no_heartbeat", message, None)
+            });
+            report.raise(Topic::Heartbeat, problem);
+        }
+        report.update(|status| status.lag_ms = lag());
+        report.clear(Topic::Heartbeat);
+        sleep(config.heartbeat_interval()).await;
+    }
+}

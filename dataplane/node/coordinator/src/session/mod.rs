@@ -1,0 +1,111 @@
+//! One connection to the slot, from its start to the first error, and all that runs beside it.
+
+mod heartbeat;
+mod inspector;
+mod open;
+mod reader;
+
+use std::convert::Infallible;
+use std::sync::Arc;
+
+use syncline_replica::Replica;
+use syncline_upstream::Client;
+use tokio::sync::mpsc;
+use tokio::task::spawn_blocking;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
+
+pub use heartbeat::Markers;
+pub use inspector::Inspector;
+pub use open::has_app_tables;
+
+use crate::failure::{Break, Failure};
+use crate::store::writer::Writer;
+use crate::store::{self, Store};
+use crate::supervisor::{Context, Memory};
+use crate::{repair, verify};
+
+/// What a session's tasks share.
+pub struct Session {
+    pub context: Arc<Context>,
+    /// For short statements that wait for no lock.
+    pub control: Arc<Client>,
+    pub inspector: Inspector,
+    pub writer: Writer,
+    pub replica: Replica,
+    /// The oids of the publications that the stream reads.
+    pub publications: Vec<u32>,
+    markers: Arc<Markers>,
+}
+
+/// Returns `Ok` only when told to stop.
+pub async fn run(
+    context: &Arc<Context>,
+    memory: &mut Memory,
+    stop: &CancellationToken,
+) -> Result<(), Failure> {
+    let Some(opened) = stop.run_until_cancelled(open::open(context, memory)).await else {
+        return Ok(());
+    };
+    let open::Opened { control, inspector, mut stream, start } = opened?;
+    let (replica, whole) = (start.replica.clone(), start.live.is_some());
+    let publications = start.bookmark.publications.clone();
+    let markers = Arc::new(Markers::new(&context.config));
+    let (chunks, chunk_receiver) = mpsc::unbounded_channel();
+    let store = Store::new(context.clone(), start, stream.feedback(), markers.clone());
+    let (writer, mut writing) = Writer::spawn(store, chunk_receiver);
+    let context = context.clone();
+    let session =
+        Arc::new(Session { context, control, inspector, writer, replica, publications, markers });
+
+    // A task of its own, so that reading a large catalog never delays the stream.
+    let mut upkeep = AbortOnDropHandle::new(tokio::spawn(upkeep(session.clone(), whole)));
+    let link_timeout = session.context.config.link_timeout;
+    let mut written = None;
+    let outcome = tokio::select! {
+        Err(failure) = reader::read(&mut stream, chunks, link_timeout) => Err(failure),
+        ended = &mut upkeep => ended.map_err(Failure::from).flatten().map(|never| match never {}),
+        ended = &mut writing => {
+            written = Some(ended);
+            Ok(())
+        }
+        () = stop.cancelled() => Ok(()),
+    };
+    drop(upkeep);
+    let written = match written {
+        Some(written) => written,
+        None => writing.await,
+    };
+    let outcome = written.map_err(Failure::from).flatten().and(outcome);
+    if outcome.is_ok() {
+        stream.close().await;
+    }
+    tidy(&session, memory).await;
+    outcome
+}
+
+async fn upkeep(session: Arc<Session>, whole: bool) -> Result<Infallible, Failure> {
+    let mut outdated = session.context.inbox.outdated_epoch.subscribe();
+    let epoch = session.replica.epoch();
+    tokio::select! {
+        failure = repair::run(&session, whole) => failure,
+        failure = heartbeat::run(&session) => failure,
+        never = verify::run(&session) => match never {},
+        _ = async { outdated.wait_for(|&outdated| epoch <= outdated).await.map(drop) } => {
+            Err(Break::WorkerAhead.into())
+        }
+    }
+}
+
+async fn tidy(session: &Session, memory: &mut Memory) {
+    let replica = session.replica.clone();
+    if replica.head() == 0 {
+        replica.discard();
+    } else if session.markers.any_arrived() {
+        memory.led_epoch = Some(replica.epoch());
+    }
+    // This frees their space at once, and ends any index build on them.
+    if let Ok(Err(error)) = spawn_blocking(move || store::drop_shadows(&replica)).await {
+        tracing::warn!(%error, "cannot drop unfinished copies");
+    }
+}

@@ -1,0 +1,115 @@
+//! Runs sessions until told to stop, and carries what one learned over to the next.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use syncline_link::Head;
+use syncline_replica::Replica;
+use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
+
+use crate::failure::{Break, Failure};
+use crate::report::{Report, Topic};
+use crate::requests::Inbox;
+use crate::{Config, advice, replicas, session};
+
+const MIN_PAUSE: Duration = Duration::from_millis(100);
+const MAX_PAUSE_AFTER_COPYING: Duration = Duration::from_mins(5);
+
+/// What lasts as long as the coordinator.
+pub struct Context {
+    pub config: Config,
+    pub report: Report,
+    pub heads: watch::Sender<Option<Head>>,
+    pub inbox: Arc<Inbox>,
+}
+
+impl Context {
+    /// The replica that workers read.
+    pub fn served(&self) -> Option<Replica> {
+        self.heads.borrow().as_ref().map(|head| head.replica.clone())
+    }
+}
+
+/// What earlier sessions of this process found out.
+#[derive(Default)]
+pub struct Memory {
+    /// Why the served replica cannot be continued, until it has been copied again.
+    pub broken: Option<Break>,
+    /// An epoch that this process has kept up to date. No later version of it can exist, so it
+    /// may be copied again in place, and clients get only the difference.
+    pub led_epoch: Option<u64>,
+    /// How often the guard had given up a slot when the current one was taken.
+    pub slots_given_up: u64,
+}
+
+pub async fn run(context: Arc<Context>, stop: &CancellationToken) {
+    let Context { config, report, .. } = &*context;
+    let mut memory = Memory::default();
+    let mut pause = MIN_PAUSE;
+    loop {
+        let started = Instant::now();
+        let outcome = match serve_from_disk(&context).await {
+            Ok(()) => session::run(&context, &mut memory, stop).await,
+            Err(failure) => Err(failure),
+        };
+        let Err(failure) = outcome else { return };
+        let was_copying = report.read(|status| status.copy.is_some());
+        let lasted = started.elapsed();
+        stop.run_until_cancelled(announce(&context, &failure)).await;
+
+        if lasted > config.heartbeat_interval() {
+            pause = MIN_PAUSE;
+        }
+        let mut wait = pause;
+        pause = (pause * 2).min(config.heartbeat_interval());
+        match failure {
+            Failure::Break(cause) => memory.broken = Some(cause),
+            Failure::Storage(error) if error.is_damage() => {
+                memory.broken = Some(Break::ReplicaDamaged);
+            }
+            // A copy that the disk cannot hold must not keep the customer's database busy.
+            Failure::Storage(_) if was_copying => {
+                wait = wait.max(lasted.min(MAX_PAUSE_AFTER_COPYING));
+            }
+            _ => {}
+        }
+        if stop.run_until_cancelled(tokio::time::sleep(wait)).await.is_none() {
+            return;
+        }
+    }
+}
+
+async fn announce(context: &Context, failure: &Failure) {
+    let Context { config, report, .. } = context;
+    report.update(|status| {
+        status.counters.failures += 1;
+        status.copy = None;
+        status.lag_ms = None;
+    });
+    let mut problems = failure.problems();
+    if let Failure::Upstream(_) = failure {
+        // The check knows the usual causes and their fixes, but it can take a while.
+        if report.stalled_for().is_none() {
+            report.raise(Topic::Session, problems.clone());
+        }
+        if let Err(explained) = advice::clear_to_start(config).await {
+            problems = explained.problems();
+        }
+    }
+    report.raise(Topic::Session, problems);
+    report.clear_where(|topic| !matches!(topic, Topic::Session | Topic::Wal | Topic::Recopy));
+}
+
+/// The last good data is served before Postgres is even reached.
+async fn serve_from_disk(context: &Arc<Context>) -> Result<(), Failure> {
+    if context.served().is_none() {
+        let config = context.config.clone();
+        let opened = tokio::task::spawn_blocking(move || replicas::open_newest(&config)).await??;
+        if let Some(replica) = opened {
+            let version = replica.head();
+            context.heads.send_replace(Some(Head { replica, version, committed_at: None }));
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,18 @@
+mod database;
+mod engine;
+
+use std::time::{Duration, Instant};
+
+pub use database::Database;
+pub use engine::{Engine, rows_at};
+
+/// Generous, because the machine may be busy.
+pub const PATIENCE: Duration = Duration::from_secs(90);
+
+pub async fn eventually(what: &str, mut holds: impl AsyncFnMut() -> bool) {
+    let started = Instant::now();
+    while !holds().await {
+        assert!(started.elapsed() < PATIENCE, "never came true: {what}");
+        tokio::time::sleep(Duration::from_millis(20)).await;
+    }
+}
