@@ -24,6 +24,7 @@ pub struct ServingStatus {
     pub sent_bytes: u64,
     /// How long a worker has been without its coordinator.
     pub stale_seconds: Option<u64>,
+    pub stale_reason: Option<String>,
     /// The app's endpoints whose recent calls all failed.
     pub failing_endpoints: Vec<EndpointFailure>,
     /// Tables and columns that recent clients' schemas named but the replica lacks.

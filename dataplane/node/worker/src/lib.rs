@@ -1,1 +1,131 @@
 //! Serves Zero clients from a replica.
+//!
+//! Each socket has a `session`, which talks to the client and to the `app`. One `hub` thread keeps
+//! all their queries live and decides what each is sent.
+
+mod app;
+mod clock;
+mod config;
+mod hub;
+mod keys;
+pub mod metrics;
+mod record;
+mod schemas;
+mod session;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+pub use app::{EndpointConfig, EndpointUrl};
+use axum::Router;
+use axum::routing::get;
+pub use config::{Config, InspectorAccess};
+pub use keys::is_secret;
+use syncline_link::{Origin, Records};
+use syncline_model::node::ServingStatus;
+use tokio::sync::{Semaphore, oneshot};
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use crate::app::Endpoint;
+use crate::keys::Keys;
+use crate::metrics::Metrics;
+use crate::record::RecordStore;
+use crate::schemas::Schemas;
+
+const QUERY_TIMEOUT: Duration = Duration::from_secs(10);
+const MUTATE_TIMEOUT: Duration = Duration::from_secs(30);
+/// Connections that may be between their handshake and their group; more are told to come back.
+const ADMISSIONS_AT_ONCE: usize = 4_096;
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(25);
+
+#[derive(Debug, thiserror::Error)]
+pub enum StartError {
+    #[error("cannot set up calls to the app: {0}")]
+    Http(#[from] reqwest::Error),
+    #[error("cannot start a thread: {0}")]
+    Thread(#[from] std::io::Error),
+}
+
+#[derive(Clone)]
+pub struct Worker(Arc<Shared>);
+
+struct Shared {
+    config: Config,
+    origin: Origin,
+    store: RecordStore,
+    schemas: Schemas,
+    query: Endpoint,
+    mutate: Endpoint,
+    hub: hub::HubHandle,
+    socket: yawc::Options,
+    metrics: Metrics,
+    admissions: Semaphore,
+    sessions: TaskTracker,
+    draining: CancellationToken,
+    stopped: CancellationToken,
+}
+
+impl Worker {
+    /// The receiver resolves if the worker can serve no more; the process should then exit.
+    pub fn start(
+        config: Config,
+        origin: Origin,
+        records: Records,
+    ) -> Result<(Self, oneshot::Receiver<()>), StartError> {
+        let (hub, mailbox) = hub::channel();
+        let shared = Arc::new(Shared {
+            schemas: Schemas::new(origin.clone(), records.clone()),
+            store: RecordStore {
+                records,
+                keys: Keys::new(&config.cluster_id, &config.cluster_key),
+            },
+            query: Endpoint::new("query", QUERY_TIMEOUT, &config)?,
+            mutate: Endpoint::new("mutate", MUTATE_TIMEOUT, &config)?,
+            socket: session::socket_options(&config),
+            metrics: Metrics::default(),
+            admissions: Semaphore::new(ADMISSIONS_AT_ONCE),
+            sessions: TaskTracker::new(),
+            draining: CancellationToken::new(),
+            stopped: CancellationToken::new(),
+            config,
+            origin,
+            hub,
+        });
+        Ok((Self(shared.clone()), hub::spawn(shared, mailbox)?))
+    }
+
+    /// The socket, at the root and under any one path segment.
+    pub fn routes(&self) -> Router {
+        Router::new()
+            .route("/sync/{version}/connect", get(session::connect))
+            .route("/{base}/sync/{version}/connect", get(session::connect))
+            .with_state(self.0.clone())
+    }
+
+    pub fn metrics(&self) -> &Metrics {
+        &self.0.metrics
+    }
+
+    pub fn status(&self) -> ServingStatus {
+        let Shared { metrics, query, mutate, .. } = &*self.0;
+        ServingStatus {
+            connections: metrics.connections.get(),
+            sent_bytes: metrics.sent_bytes.get(),
+            failing_endpoints: query.failure().into_iter().chain(mutate.failure()).collect(),
+            unsatisfied_schema: metrics.unsatisfied(),
+            ..ServingStatus::default()
+        }
+    }
+
+    /// Sends clients elsewhere at a steady pace, lets their last pushes finish, and stops.
+    pub async fn drain(&self) {
+        let shared = &self.0;
+        shared.draining.cancel();
+        shared.sessions.close();
+        let _ = tokio::time::timeout(DRAIN_TIMEOUT, shared.sessions.wait()).await;
+        shared.hub.finish_turn().await;
+        shared.stopped.cancel();
+        shared.store.records.get(Vec::new()).await;
+    }
+}

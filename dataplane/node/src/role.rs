@@ -1,0 +1,122 @@
+//! Puts a node together from its parts, and takes it down in order.
+
+use std::fs::File;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use axum::Router;
+use secrecy::ExposeSecret;
+use syncline_link::{Origin, Records, RecordsError};
+use syncline_worker::{StartError, Worker};
+use tokio::sync::oneshot;
+use tokio::task::JoinHandle;
+use tokio_util::sync::CancellationToken;
+
+use crate::routes::{self, Gate};
+use crate::state::{Feed, NodeState};
+use crate::{SettingError, Settings, data_dir};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    /// Reads Postgres and serves clients.
+    Engine,
+    /// Reads Postgres and serves workers.
+    Coordinator,
+    /// Follows a coordinator and serves clients.
+    Worker,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum NodeError {
+    #[error(transparent)]
+    Setting(#[from] SettingError),
+    #[error("cannot use the folder {}: {cause}. Set SYNCLINE_DATA_DIR to another", path.display())]
+    DataDir { path: PathBuf, cause: std::io::Error },
+    #[error(transparent)]
+    Records(#[from] RecordsError),
+    #[error(transparent)]
+    Worker(#[from] StartError),
+    #[error("a part of the node stopped unexpectedly; start it again")]
+    Crashed,
+}
+
+pub struct Node {
+    state: Arc<NodeState>,
+    routes: Router,
+    /// The coordinator or the follower.
+    feeder: JoinHandle<()>,
+    stop_feeder: CancellationToken,
+    worker_ended: Option<oneshot::Receiver<()>>,
+    _lock: File,
+}
+
+impl Node {
+    /// Touches neither Postgres nor a coordinator unless every setting is sound.
+    pub fn start(role: Role, settings: &Settings) -> Result<Self, NodeError> {
+        let access = settings.admin_access()?;
+        let coordinator = (role != Role::Worker).then(|| settings.coordinator()).transpose()?;
+        let path = &settings.data_dir;
+        let unusable = |cause| NodeError::DataDir { path: path.clone(), cause };
+        let lock = data_dir::claim(path).map_err(unusable)?;
+        let key = match (&settings.cluster_key, role) {
+            (Some(key), _) => key.clone(),
+            (None, Role::Engine) => data_dir::own_key(path).map_err(unusable)?,
+            (None, _) => {
+                let problem = "is not set; give all of a cluster's nodes the same random text";
+                return Err(SettingError::new("SYNCLINE_CLUSTER_KEY", problem).into());
+            }
+        };
+        let worker =
+            (role != Role::Coordinator).then(|| settings.worker(key.clone())).transpose()?;
+        let records = Records::open(&path.join("records.db"), settings.records)?;
+
+        let ((origin, end), stop_feeder) = (Origin::pair(), CancellationToken::new());
+        let (feed, feeder) = if let Some(config) = coordinator {
+            config.upstream.notices().iter().for_each(|notice| tracing::info!("{notice}"));
+            let coordinator = syncline_coordinator::start(config, end, stop_feeder.clone());
+            (Feed::Postgres(coordinator.status), coordinator.task)
+        } else {
+            let config = settings.follower(key.expose_secret().to_owned())?;
+            let follower = syncline_link::follow(config, end, stop_feeder.clone());
+            (Feed::Coordinator(follower.status), follower.task)
+        };
+        let heads = origin.heads.clone();
+        let (routes, worker, worker_ended) = match worker {
+            Some(config) => {
+                let (worker, ended) = Worker::start(config, origin, records)?;
+                (worker.routes(), Some(worker), Some(ended))
+            }
+            None => (syncline_link::router(origin, key.expose_secret()), None, None),
+        };
+
+        let state = Arc::new(NodeState::new(heads, feed, worker, settings.keepalive_timeout));
+        let gate = Gate::new(key, access, settings.operator_password());
+        let routes = routes.merge(routes::router(state.clone(), gate));
+        tracing::info!(?role, version = env!("CARGO_PKG_VERSION"), "started");
+        Ok(Self { state, routes, feeder, stop_feeder, worker_ended, _lock: lock })
+    }
+
+    pub fn routes(&self) -> Router {
+        self.routes.clone()
+    }
+
+    /// Runs until `stop`, then drains. Its routes must be served until it returns.
+    pub async fn run(mut self, stop: CancellationToken) -> Result<(), NodeError> {
+        let worker_ended = async {
+            match self.worker_ended.as_mut() {
+                Some(ended) => drop(ended.await),
+                None => std::future::pending().await,
+            }
+        };
+        tokio::select! {
+            () = stop.cancelled() => {}
+            () = self.state.keepalive_lapsed() => {}
+            () = worker_ended => return Err(NodeError::Crashed),
+            _ = &mut self.feeder => return Err(NodeError::Crashed),
+        }
+        tracing::info!("draining");
+        self.state.drain().await;
+        self.stop_feeder.cancel();
+        self.feeder.await.map_err(|_| NodeError::Crashed)
+    }
+}

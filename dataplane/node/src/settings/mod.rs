@@ -1,0 +1,280 @@
+//! A node's settings: zero-cache's `ZERO_*` variables, and a few of our own.
+//! `docs/settings.md` lists them.
+
+mod variables;
+
+use std::net::{Ipv6Addr, SocketAddr};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use secrecy::SecretString;
+use syncline_link::RecordLimits;
+use syncline_worker::{EndpointConfig, InspectorAccess};
+use url::Url;
+pub use variables::{SettingError, Variables};
+
+const SECOND: Duration = Duration::from_secs(1);
+const HOUR: Duration = Duration::from_hours(1);
+const JWT_SETTINGS: [&str; 5] = [
+    "ZERO_AUTH_SECRET",
+    "ZERO_AUTH_JWK",
+    "ZERO_AUTH_JWKS_URL",
+    "ZERO_AUTH_ISSUER",
+    "ZERO_AUTH_AUDIENCE",
+];
+const SHORTEST_CLUSTER_KEY: usize = 16;
+
+/// What all roles have in common. Each role's own settings are read only by that role.
+pub struct Settings {
+    variables: Variables,
+    pub listen: SocketAddr,
+    pub(crate) data_dir: PathBuf,
+    pub(crate) cluster_key: Option<SecretString>,
+    pub(crate) records: RecordLimits,
+    /// Silence on `/keepalive` for this long starts a drain.
+    pub(crate) keepalive_timeout: Option<Duration>,
+    cluster_id: String,
+    app_id: String,
+    shard: u32,
+    replica: syncline_replica::Options,
+}
+
+impl Settings {
+    pub fn read(variables: Variables) -> Result<Self, SettingError> {
+        let app_id = identifier(&variables, "ZERO_APP_ID", 50)?.unwrap_or("zero").to_owned();
+        let shard = variables.parsed("ZERO_SHARD_NUM", "a whole number")?.unwrap_or(0);
+        let cluster_id = match identifier(&variables, "SYNCLINE_CLUSTER_ID", 32)? {
+            Some(id) => id.to_owned(),
+            None => {
+                Some(format!("{app_id}_{shard}")).filter(|id| id.len() <= 32).ok_or_else(|| {
+                    SettingError::new(
+                        "SYNCLINE_CLUSTER_ID",
+                        "must be set, since ZERO_APP_ID is too long to name slots",
+                    )
+                })?
+            }
+        };
+        if variables
+            .text("SYNCLINE_CLUSTER_KEY")
+            .is_some_and(|key| key.len() < SHORTEST_CLUSTER_KEY)
+        {
+            let problem = format!(
+                "must have at least {SHORTEST_CLUSTER_KEY} characters; try `openssl rand -hex 32`"
+            );
+            return Err(SettingError::new("SYNCLINE_CLUSTER_KEY", problem));
+        }
+        let port = variables.parsed("ZERO_PORT", "a port number")?.unwrap_or(4848);
+        let listen = variables.parsed("SYNCLINE_LISTEN", "an address such as 127.0.0.1:4848")?;
+        // Beside zero-cache's file and not in it, so that going back finds that as it was.
+        let beside =
+            || format!("{}.syncline", variables.text("ZERO_REPLICA_FILE").unwrap_or("zero.db"));
+
+        let mut replica = syncline_replica::Options::default();
+        assign(&mut replica.history_age, variables.duration("SYNCLINE_HISTORY_HOURS", HOUR)?);
+        assign(&mut replica.history_bytes, variables.count("SYNCLINE_HISTORY_BYTES")?);
+        assign(&mut replica.max_bytes, variables.count("SYNCLINE_REPLICA_MAX_BYTES")?);
+        let mut records = RecordLimits::default();
+        let inactivity = "ZERO_CVR_GARBAGE_COLLECTION_INACTIVITY_THRESHOLD_HOURS";
+        assign(&mut records.age, variables.duration(inactivity, HOUR)?);
+        // ECS gives no other sign that a task has been taken out of service.
+        let on_ecs = variables.text("ECS_CONTAINER_METADATA_URI_V4").map(|_| 20 * SECOND);
+
+        Ok(Self {
+            listen: listen.unwrap_or((Ipv6Addr::UNSPECIFIED, port).into()),
+            data_dir: variables.text("SYNCLINE_DATA_DIR").map_or_else(beside, str::to_owned).into(),
+            cluster_key: variables.secret("SYNCLINE_CLUSTER_KEY"),
+            keepalive_timeout: variables
+                .duration("ZERO_KEEPALIVE_TIMEOUT_MS", SECOND / 1_000)?
+                .or(on_ecs),
+            records,
+            cluster_id,
+            app_id,
+            shard,
+            replica,
+            variables,
+        })
+    }
+
+    pub fn coordinator(&self) -> Result<syncline_coordinator::Config, SettingError> {
+        const NAME: &str = "ZERO_UPSTREAM_DB";
+        let variables = &self.variables;
+        let upstream = variables.text(NAME).ok_or_else(|| {
+            SettingError::new(
+                NAME,
+                "is not set; give it your database's postgres:// connection string",
+            )
+        })?;
+        let upstream = upstream
+            .parse()
+            .map_err(|why| SettingError::new(NAME, format!("cannot be used: {why}")))?;
+        let mut config = syncline_coordinator::Config::new(
+            upstream,
+            self.cluster_id.clone(),
+            self.data_dir.clone(),
+        );
+        (config.app_id, config.shard, config.replica) =
+            (self.app_id.clone(), self.shard, self.replica.clone());
+        config.publications = variables.list("ZERO_APP_PUBLICATIONS")?;
+        assign(
+            &mut config.max_connections,
+            variables.parsed("ZERO_UPSTREAM_MAX_CONNS", "a whole number")?,
+        );
+        assign(&mut config.auto_reset, variables.flag("ZERO_AUTO_RESET")?);
+        assign(
+            &mut config.slot_failover,
+            variables.flag("ZERO_UPSTREAM_PG_REPLICATION_SLOT_FAILOVER")?,
+        );
+        assign(&mut config.wal_limit_bytes, variables.count("SYNCLINE_WAL_LIMIT_BYTES")?);
+        assign(
+            &mut config.verify_interval,
+            variables.duration("SYNCLINE_VERIFY_INTERVAL_HOURS", HOUR)?,
+        );
+        let rate = variables.parsed("SYNCLINE_VERIFY_ROWS_PER_SECOND", "a whole number")?;
+        assign(&mut config.verify_rows_per_second, rate);
+        Ok(config)
+    }
+
+    pub(crate) fn follower(
+        &self,
+        key: String,
+    ) -> Result<syncline_link::FollowConfig, SettingError> {
+        const NAME: &str = "SYNCLINE_COORDINATOR_URL";
+        const EXPECTED: &str = "a URL such as http://coordinator:4848";
+        let url = self
+            .variables
+            .parsed::<Url>(NAME, EXPECTED)?
+            .filter(|url| url.scheme().starts_with("http"));
+        let url = url.ok_or_else(|| SettingError::new(NAME, format!("must be {EXPECTED}")))?;
+        let config = syncline_link::FollowConfig::new(url, key, self.data_dir.clone());
+        Ok(syncline_link::FollowConfig { replica: self.replica.clone(), ..config })
+    }
+
+    pub(crate) fn worker(
+        &self,
+        cluster_key: SecretString,
+    ) -> Result<syncline_worker::Config, SettingError> {
+        let variables = &self.variables;
+        if let Some(name) = JWT_SETTINGS.iter().find(|name| variables.text(name).is_some()) {
+            return Err(SettingError::new(
+                name,
+                "is set, but Syncline does not check JWTs, and ignoring it would drop a check. \
+                 Verify tokens in your query and mutate endpoints, then unset it",
+            ));
+        }
+        let every = |name| Ok(variables.duration(name, SECOND)?.unwrap_or(300 * SECOND));
+        let frame_bytes = variables.count("ZERO_WEBSOCKET_MAX_PAYLOAD_BYTES")?.unwrap_or(10 << 20);
+        Ok(syncline_worker::Config {
+            cluster_id: self.cluster_id.clone(),
+            cluster_key,
+            app_id: self.app_id.clone(),
+            shard: self.shard,
+            query: endpoint(variables, "ZERO_QUERY", "ZERO_GET_QUERIES")?,
+            mutate: endpoint(variables, "ZERO_MUTATE", "ZERO_PUSH")?,
+            inspector: self.admin_access()?,
+            revalidate_every: every("ZERO_AUTH_REVALIDATE_INTERVAL_SECONDS")?,
+            retransform_every: every("ZERO_AUTH_RETRANSFORM_INTERVAL_SECONDS")?,
+            max_frame_bytes: usize::try_from(frame_bytes).unwrap_or(usize::MAX),
+            compression: variables.flag("ZERO_WEBSOCKET_COMPRESSION")?.unwrap_or(false),
+        })
+    }
+
+    pub(crate) fn admin_access(&self) -> Result<InspectorAccess, SettingError> {
+        const NAME: &str = "ZERO_ADMIN_PASSWORD";
+        match (self.variables.secret(NAME), self.variables.text("NODE_ENV")) {
+            (Some(password), _) => Ok(InspectorAccess::Password(password)),
+            (None, Some("development")) => Ok(InspectorAccess::Open),
+            (None, _) => Err(SettingError::new(
+                NAME,
+                "is not set; it guards the status and the inspector. Set it, or NODE_ENV=development",
+            )),
+        }
+    }
+
+    /// Opens the status routes but, unlike the admin password, no client's queries.
+    pub(crate) fn operator_password(&self) -> Option<SecretString> {
+        self.variables.secret("ZERO_OPERATOR_PASSWORD")
+    }
+}
+
+fn assign<T>(default: &mut T, setting: Option<T>) {
+    if let Some(setting) = setting {
+        *default = setting;
+    }
+}
+
+fn identifier<'a>(
+    variables: &'a Variables,
+    name: &str,
+    longest: usize,
+) -> Result<Option<&'a str>, SettingError> {
+    let is_allowed = |byte: u8| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'_';
+    match variables.text(name) {
+        Some(id) if id.len() > longest || !id.bytes().all(is_allowed) => {
+            Err(SettingError::new(name, format!("must be up to {longest} of a-z, 0-9 and _")))
+        }
+        id => Ok(id),
+    }
+}
+
+/// zero-cache takes each setting under two prefixes.
+fn endpoint(
+    variables: &Variables,
+    prefix: &str,
+    other: &str,
+) -> Result<EndpointConfig, SettingError> {
+    let name = |setting: &str| {
+        let [name, other] = [prefix, other].map(|prefix| format!("{prefix}_{setting}"));
+        if variables.text(&name).is_none() && variables.text(&other).is_some() {
+            other
+        } else {
+            name
+        }
+    };
+    Ok(EndpointConfig {
+        urls: variables.list(&name("URL"))?,
+        api_key: variables.parsed(&name("API_KEY"), "one line of text")?,
+        forward_cookies: variables.flag(&name("FORWARD_COOKIES"))?.unwrap_or(false),
+        client_headers: variables.list(&name("ALLOWED_CLIENT_HEADERS"))?,
+        request_headers: variables.list(&name("ALLOWED_REQUEST_HEADERS"))?,
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn worker(pairs: &[(&str, &str)]) -> Result<syncline_worker::Config, SettingError> {
+        let variables = [("NODE_ENV", "development")].iter().chain(pairs).copied().collect();
+        Settings::read(variables)?.worker("key".into())
+    }
+
+    #[test]
+    fn values_from_an_env_file_read_like_clean_ones() {
+        let config = worker(&[
+            ("ZERO_APP_ID", "\"shop\"\r"),
+            ("ZERO_SHARD_NUM", ""),
+            ("ZERO_PUSH_URL", "'http://a.test/push, http://b.test/push,'"),
+            ("ZERO_QUERY_FORWARD_COOKIES", " TRUE "),
+            ("ZERO_AUTH_SECRET", "\"\""),
+        ])
+        .unwrap();
+        assert_eq!((config.cluster_id.as_str(), config.mutate.urls.len()), ("shop_0", 2));
+        assert!(config.query.forward_cookies && !config.mutate.forward_cookies);
+    }
+
+    #[test]
+    fn a_bad_value_is_named_but_not_shown() {
+        for (name, value) in [
+            ("ZERO_PORT", "70000"),
+            ("ZERO_GET_QUERIES_URL", "http://a.test/q,hunter2"),
+            ("ZERO_QUERY_URL", "http://a.test/q?schema=hunter2"),
+            ("ZERO_MUTATE_API_KEY", "hunter2\nmore"),
+            ("ZERO_QUERY_ALLOWED_CLIENT_HEADERS", "x-a: hunter2"),
+            ("ZERO_AUTH_REVALIDATE_INTERVAL_SECONDS", "1e99"),
+            ("SYNCLINE_CLUSTER_KEY", "hunter2"),
+        ] {
+            let error = worker(&[(name, value)]).err().unwrap().to_string();
+            assert!(error.starts_with(name) && !error.contains("hunter2"), "{error}");
+        }
+    }
+}

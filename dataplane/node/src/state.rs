@@ -1,0 +1,85 @@
+//! How a running node is doing.
+
+use std::time::Duration;
+
+use syncline_link::{FollowStatus, Head};
+use syncline_model::node::{NodeStatus, ServingStatus};
+use syncline_model::replication::ReplicationStatus;
+use syncline_worker::Worker;
+use tokio::sync::{Notify, watch};
+use tokio_util::sync::CancellationToken;
+
+/// Where the node's replica comes from.
+pub(crate) enum Feed {
+    Postgres(watch::Receiver<ReplicationStatus>),
+    Coordinator(watch::Receiver<FollowStatus>),
+}
+
+pub(crate) struct NodeState {
+    heads: watch::Receiver<Option<Head>>,
+    feed: Feed,
+    worker: Option<Worker>,
+    draining: CancellationToken,
+    keepalive: Notify,
+    keepalive_timeout: Option<Duration>,
+}
+
+impl NodeState {
+    pub fn new(
+        heads: watch::Receiver<Option<Head>>,
+        feed: Feed,
+        worker: Option<Worker>,
+        keepalive_timeout: Option<Duration>,
+    ) -> Self {
+        let (draining, keepalive) = (CancellationToken::new(), Notify::new());
+        Self { heads, feed, worker, draining, keepalive, keepalive_timeout }
+    }
+
+    pub fn is_draining(&self) -> bool {
+        self.draining.is_cancelled()
+    }
+
+    /// A node with stale data is still ready: the last good data stays readable.
+    pub fn is_ready(&self) -> bool {
+        !self.is_draining() && self.heads.borrow().is_some()
+    }
+
+    pub fn status(&self) -> NodeStatus {
+        let (replication, following) = match &self.feed {
+            Feed::Postgres(status) => (Some(status.borrow().clone()), None),
+            Feed::Coordinator(status) => (None, Some(status.borrow().clone())),
+        };
+        let serving = self.worker.as_ref().map(|worker| ServingStatus {
+            stale_seconds: following
+                .as_ref()
+                .and_then(FollowStatus::stale_for)
+                .map(|d| d.as_secs()),
+            stale_reason: following.and_then(|status| status.problem).map(|why| why.to_string()),
+            ..worker.status()
+        });
+        NodeStatus {
+            version: env!("CARGO_PKG_VERSION").into(),
+            ready: self.is_ready(),
+            replication,
+            serving,
+        }
+    }
+
+    pub async fn drain(&self) {
+        self.draining.cancel();
+        if let Some(worker) = &self.worker {
+            worker.drain().await;
+        }
+    }
+
+    pub fn keep_alive(&self) {
+        self.keepalive.notify_one();
+    }
+
+    /// Resolves when calls to `/keepalive`, having started, stop.
+    pub async fn keepalive_lapsed(&self) {
+        let Some(timeout) = self.keepalive_timeout else { return std::future::pending().await };
+        self.keepalive.notified().await;
+        while tokio::time::timeout(timeout, self.keepalive.notified()).await.is_ok() {}
+    }
+}

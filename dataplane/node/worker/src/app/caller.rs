@@ -1,0 +1,134 @@
+//! One connection's calls to the app, with its credentials.
+
+use std::sync::Arc;
+
+use http::header::AUTHORIZATION;
+use http::{HeaderMap, HeaderValue};
+use syncline_protocol::down::{Call, Error, Kind};
+use syncline_protocol::endpoint::{self, Caller, Transformed};
+use syncline_protocol::up::{InitConnection, MutationId, NamedQuery, Push};
+use tokio::sync::watch;
+
+use super::Endpoint;
+use super::target::{Target, Wishes};
+use crate::Shared;
+use crate::keys::Identity;
+
+/// The value of `Authorization`, if the user is logged in.
+#[derive(Clone, Default, PartialEq)]
+pub(crate) struct Token(Option<HeaderValue>);
+
+impl Token {
+    pub fn new(token: Option<&str>, user: Option<&str>) -> Result<Self, Error> {
+        let Some(token) = token.filter(|token| !token.is_empty()) else { return Ok(Self(None)) };
+        if user.is_none() {
+            return Err(Error::new(Kind::Unauthorized, "A client with a token needs a userID."));
+        }
+        let mut value =
+            HeaderValue::from_str(&format!("Bearer {}", token.trim())).map_err(|_| {
+                Error::new(
+                    Kind::Unauthorized,
+                    "The token has a line break or control character in it.",
+                )
+            })?;
+        value.set_sensitive(true);
+        Ok(Self(Some(value)))
+    }
+}
+
+pub(crate) struct AppCaller {
+    shared: Arc<Shared>,
+    /// As the client claims.
+    user: Option<String>,
+    token: watch::Receiver<Token>,
+    /// Or why the endpoint cannot be called, which matters only once it is.
+    query: Result<Target, String>,
+    mutate: Result<Target, String>,
+}
+
+impl AppCaller {
+    pub fn new(
+        shared: Arc<Shared>,
+        user: Option<String>,
+        token: watch::Receiver<Token>,
+        init: &InitConnection,
+        request: &HeaderMap,
+    ) -> Self {
+        let query = Wishes { url: init.query_url.as_deref(), headers: &init.query_headers };
+        let mutate = Wishes { url: init.push_url.as_deref(), headers: &init.push_headers };
+        let query = shared.config.query.target("ZERO_QUERY_URL", &query, request);
+        let mutate = shared.config.mutate.target("ZERO_MUTATE_URL", &mutate, request);
+        Self { shared, user, token, query, mutate }
+    }
+
+    /// Asks the app for ASTs. With no queries, it still proves the credentials.
+    pub async fn transform(
+        &self,
+        queries: &[NamedQuery],
+        trace: Option<&str>,
+    ) -> Result<(Identity, Vec<Transformed>), Error> {
+        let call = Call::Transform(queries.iter().map(|query| query.id.clone()).collect());
+        let target = usable(&self.query, &call)?;
+        let body = endpoint::transform_request(queries);
+        let (reply, token) = self.post(&self.shared.query, target, body, trace, &call).await?;
+        let (caller, answers) = endpoint::transform_reply(&reply, queries, &call)?;
+        self.confirm(&caller)?;
+
+        let mut parts = vec![self.user.as_deref().unwrap_or_default().as_bytes()];
+        if caller == Caller::Unnamed {
+            parts.push(target.url.as_str().as_bytes());
+            parts.extend(token.0.iter().chain(target.headers.values()).map(HeaderValue::as_bytes));
+        }
+        Ok((self.shared.store.keys.identity(parts), answers))
+    }
+
+    pub async fn push(&self, push: &Push) -> Result<(), Error> {
+        let ids = push.mutations.iter().map(|m| MutationId { client: m.client.clone(), id: m.id });
+        let call = Call::Push(ids.collect());
+        let target = usable(&self.mutate, &call)?;
+        let body = serde_json::to_vec(push).unwrap_or_default();
+        let trace = push.traceparent.as_deref();
+        let (reply, _) = self.post(&self.shared.mutate, target, body, trace, &call).await?;
+        self.confirm(&endpoint::push_reply(&reply, &call)?)
+    }
+
+    /// Also returns the token that the reply answers.
+    async fn post(
+        &self,
+        endpoint: &Endpoint,
+        target: &Target,
+        body: Vec<u8>,
+        trace: Option<&str>,
+        call: &Call,
+    ) -> Result<(Vec<u8>, Token), Error> {
+        let mut used = Token::default();
+        let headers = || {
+            used = self.token.borrow().clone();
+            let mut headers = target.headers.clone();
+            if let Some(token) = &used.0 {
+                headers.insert(AUTHORIZATION, token.clone());
+            }
+            if let Some(Ok(trace)) = trace.map(HeaderValue::from_str) {
+                headers.insert("traceparent", trace);
+            }
+            headers
+        };
+        // Boxed, so that an idle connection does not carry room for a call.
+        let reply = Box::pin(endpoint.post(&target.url, headers, body.into(), call)).await?;
+        Ok((reply, used))
+    }
+
+    fn confirm(&self, caller: &Caller) -> Result<(), Error> {
+        match caller {
+            Caller::Verified(user) if *user != self.user => Err(Error::new(
+                Kind::Unauthorized,
+                "The app takes these credentials for another user than the client's userID.",
+            )),
+            _ => Ok(()),
+        }
+    }
+}
+
+fn usable<'a>(target: &'a Result<Target, String>, call: &Call) -> Result<&'a Target, Error> {
+    target.as_ref().map_err(|why| Error::failed(call, "internal", why))
+}

@@ -1,0 +1,178 @@
+//! Calls to one of the app's endpoints: bounded in number and time, and retried while that helps.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::header::CONTENT_TYPE;
+use http::{HeaderMap, StatusCode};
+use parking_lot::Mutex;
+use syncline_model::node::EndpointFailure;
+use syncline_protocol::down::{Call, Error, Kind};
+use tokio::sync::Semaphore;
+use tokio::time::{sleep, timeout};
+use url::Url;
+
+/// So that a storm of reconnects does not flatten the app.
+const CONCURRENT_CALLS: usize = 64;
+const QUEUE_TIMEOUT: Duration = Duration::from_secs(30);
+/// Together they outlast an outage of three seconds.
+const RETRY_WAITS_MS: [u64; 5] = [100, 200, 400, 800, 1_600];
+const MAX_REPLY_BYTES: usize = 32 << 20;
+const PREVIEW_CHARACTERS: usize = 512;
+/// This many failed calls in a row show in the status.
+const FAILURES_REPORTED: u64 = 3;
+
+pub(crate) struct Endpoint {
+    name: &'static str,
+    client: reqwest::Client,
+    parameters: [(&'static str, String); 2],
+    slots: Semaphore,
+    failure: Mutex<EndpointFailure>,
+}
+
+enum Failure {
+    Status(StatusCode, Vec<u8>),
+    TooLarge,
+    Timeout,
+    Unreachable,
+    Crowded,
+}
+
+impl Failure {
+    fn is_transient(&self) -> bool {
+        match self {
+            Self::Status(status, _) => {
+                status.is_server_error() || matches!(status.as_u16(), 408 | 429)
+            }
+            Self::TooLarge => false,
+            Self::Timeout | Self::Unreachable | Self::Crowded => true,
+        }
+    }
+}
+
+impl From<reqwest::Error> for Failure {
+    fn from(error: reqwest::Error) -> Self {
+        if error.is_timeout() { Self::Timeout } else { Self::Unreachable }
+    }
+}
+
+impl Endpoint {
+    pub fn new(
+        name: &'static str,
+        patience: Duration,
+        config: &crate::Config,
+    ) -> reqwest::Result<Self> {
+        // A redirect or a proxy would take users' credentials somewhere the settings do not name.
+        let client = reqwest::Client::builder()
+            .redirect(reqwest::redirect::Policy::none())
+            .no_proxy()
+            .timeout(patience)
+            .user_agent(concat!("syncline/", env!("CARGO_PKG_VERSION")))
+            .build()?;
+        Ok(Self {
+            name,
+            client,
+            parameters: [("schema", config.app_schema()), ("appID", config.app_id.clone())],
+            slots: Semaphore::new(CONCURRENT_CALLS),
+            failure: Mutex::new(EndpointFailure { endpoint: name.into(), ..Default::default() }),
+        })
+    }
+
+    /// `headers` is asked for each attempt, so that a retry carries the newest token.
+    pub async fn post(
+        &self,
+        url: &Url,
+        mut headers: impl FnMut() -> HeaderMap,
+        body: Bytes,
+        call: &Call,
+    ) -> Result<Vec<u8>, Error> {
+        let mut waits = RETRY_WAITS_MS.into_iter();
+        let mut timed_out = false;
+        let outcome = loop {
+            let outcome = self.attempt(url, &mut headers, body.clone()).await;
+            let retry = match &outcome {
+                Err(Failure::Timeout) => !std::mem::replace(&mut timed_out, true),
+                Ok(_) | Err(Failure::Crowded) => false,
+                Err(failure) => failure.is_transient(),
+            };
+            match waits.next().filter(|_| retry) {
+                Some(wait) => {
+                    sleep(Duration::from_millis(rand::random_range(wait..wait * 3 / 2))).await
+                }
+                None => break outcome,
+            }
+        };
+        self.count(outcome.as_ref().err());
+        outcome.map_err(|failure| self.explain(&failure, call))
+    }
+
+    pub fn failure(&self) -> Option<EndpointFailure> {
+        Some(self.failure.lock().clone()).filter(|failure| failure.failures >= FAILURES_REPORTED)
+    }
+
+    async fn attempt(
+        &self,
+        url: &Url,
+        headers: &mut impl FnMut() -> HeaderMap,
+        body: Bytes,
+    ) -> Result<Vec<u8>, Failure> {
+        let _slot =
+            timeout(QUEUE_TIMEOUT, self.slots.acquire()).await.map_err(|_| Failure::Crowded)?;
+        let mut headers = headers();
+        headers.insert(CONTENT_TYPE, http::HeaderValue::from_static("application/json"));
+        let request = self.client.post(url.clone()).query(&self.parameters).headers(headers);
+        let mut response = request.body(body).send().await?;
+        let mut reply = Vec::new();
+        while let Some(chunk) = response.chunk().await? {
+            if reply.len() + chunk.len() > MAX_REPLY_BYTES {
+                return Err(Failure::TooLarge);
+            }
+            reply.extend_from_slice(&chunk);
+        }
+        let status = response.status();
+        if status.is_success() { Ok(reply) } else { Err(Failure::Status(status, reply)) }
+    }
+
+    fn count(&self, failure: Option<&Failure>) {
+        let mut record = self.failure.lock();
+        record.status = match failure {
+            // Turning a user away is the endpoint doing its job.
+            None | Some(Failure::Status(StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN, _)) => {
+                return record.failures = 0;
+            }
+            Some(Failure::Status(status, _)) => Some(status.as_u16()),
+            Some(_) => None,
+        };
+        record.failures += 1;
+        if record.failures.is_power_of_two() {
+            let EndpointFailure { endpoint, status, failures } = &*record;
+            tracing::warn!(endpoint, status, failures, "calls to the app are failing");
+        }
+    }
+
+    fn explain(&self, failure: &Failure, call: &Call) -> Error {
+        let what = match failure {
+            Failure::Status(status, _) => format!("answered {status}"),
+            Failure::TooLarge => format!("answered with over {MAX_REPLY_BYTES} bytes"),
+            Failure::Timeout => "did not answer in time".into(),
+            Failure::Unreachable => "cannot be reached from the sync server".into(),
+            Failure::Crowded => "has too many calls waiting".into(),
+        };
+        let message = format!("The app's {} endpoint {what}.", self.name);
+        match failure {
+            // Any other error would stop the client until the app tells it to connect.
+            _ if failure.is_transient() => {
+                let wait = Duration::from_millis(rand::random_range(1_000..5_000));
+                Error::retry(Kind::ServerOverloaded, message, wait)
+            }
+            Failure::Status(status, body) => {
+                let preview: String =
+                    String::from_utf8_lossy(body).chars().take(PREVIEW_CHARACTERS).collect();
+                Error::failed(call, "http", message)
+                    .with("status", status.as_u16())
+                    .with("bodyPreview", preview)
+            }
+            _ => Error::failed(call, "parse", message),
+        }
+    }
+}

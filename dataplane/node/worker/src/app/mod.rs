@@ -1,0 +1,9 @@
+//! The app's `/query` and `/mutate` endpoints.
+
+mod caller;
+mod endpoint;
+mod target;
+
+pub(crate) use caller::{AppCaller, Token};
+pub(crate) use endpoint::Endpoint;
+pub use target::{EndpointConfig, EndpointUrl};

@@ -1,0 +1,37 @@
+//! What a worker is told when it starts.
+
+use std::time::Duration;
+
+use secrecy::SecretString;
+
+use crate::app::EndpointConfig;
+
+pub struct Config {
+    pub cluster_id: String,
+    /// Authenticates cookies, so every worker of a cluster needs the same one.
+    pub cluster_key: SecretString,
+    pub app_id: String,
+    pub shard: u32,
+    pub query: EndpointConfig,
+    pub mutate: EndpointConfig,
+    pub inspector: InspectorAccess,
+    /// How often each connection's credentials go to the app again.
+    pub revalidate_every: Duration,
+    /// How often each group's queries do.
+    pub retransform_every: Duration,
+    pub max_frame_bytes: usize,
+    pub compression: bool,
+}
+
+pub enum InspectorAccess {
+    /// For development.
+    Open,
+    Password(SecretString),
+}
+
+impl Config {
+    /// The Postgres schema of the app's `clients` and `mutations` tables.
+    pub(crate) fn app_schema(&self) -> String {
+        format!("{}_{}", self.app_id, self.shard)
+    }
+}

@@ -1,0 +1,101 @@
+//! Reads that are too long for the hub's thread.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::{Duration, Instant};
+
+use syncline_query::{Graph, Load, Plan, Priors, QueryFault, QueryId, Version};
+use syncline_replica::{Reader, Replica};
+use tokio::sync::Semaphore;
+
+use super::Hub;
+use super::engine::Allowance;
+use super::message::Command;
+
+/// How often a load chases the hub before it leaves the last step to it.
+const CATCH_UP_ROUNDS: usize = 3;
+
+impl Hub {
+    /// Runs `work` on another thread, once `turn` allows, and then `finish` on this one.
+    pub(super) fn in_background<T: Send + 'static>(
+        &self,
+        turn: Option<Arc<Semaphore>>,
+        work: impl FnOnce() -> T + Send + 'static,
+        finish: impl FnOnce(&mut Hub, T) + Send + 'static,
+    ) {
+        let commands = self.shared.hub.commands.clone();
+        tokio::spawn(async move {
+            let _turn = match turn {
+                Some(turn) => turn.acquire_owned().await.ok(),
+                None => None,
+            };
+            let result = tokio::task::spawn_blocking(work).await;
+            let finish = move |hub: &mut Hub| match result {
+                Ok(result) => finish(hub, result),
+                // Clients would wait for it for ever; better that the process starts again.
+                Err(_) => hub.shared.stopped.cancel(),
+            };
+            let _ = commands.send(Command::Finish(Box::new(finish))).await;
+        });
+    }
+}
+
+/// A query in a graph of its own, whose windows the hub's graph can copy.
+pub(super) struct Loaded {
+    pub graph: Graph,
+    pub rows_read: u64,
+    pub time: Duration,
+    query: QueryId,
+}
+
+pub(super) fn load(
+    replica: &Replica,
+    plan: &Arc<Plan>,
+    reached: &AtomicU64,
+) -> Result<Loaded, QueryFault> {
+    let started = Instant::now();
+    let reader = replica.reader()?;
+    let source = Allowance::FULL.timed(&reader);
+    let mut graph = Graph::new(reached.load(Ordering::Acquire));
+    let mut load = Load { source: &source, budget: Allowance::FULL.budget(), donor: None };
+    let query = graph.subscribe(plan, &mut load)?;
+    let mut loaded =
+        Loaded { graph, query, rows_read: load.budget.spent(), time: started.elapsed() };
+    for _ in 0..CATCH_UP_ROUNDS {
+        loaded.catch_up(replica, &reader, reached.load(Ordering::Acquire))?;
+    }
+    Ok(loaded)
+}
+
+impl Loaded {
+    pub fn catch_up(
+        &mut self,
+        replica: &Replica,
+        reader: &Reader,
+        to: Version,
+    ) -> Result<(), QueryFault> {
+        if to > self.graph.version() {
+            let changes = replica.changes(self.graph.version(), to);
+            self.graph.advance(to, &changes, &Allowance::FULL.timed(reader), Allowance::FULL.rows);
+        }
+        self.graph.fault(self.query).map_or(Ok(()), |fault| Err(fault.clone()))
+    }
+}
+
+/// The rows that a client with these queries held at a version.
+pub(super) fn rows_held(
+    plans: &[Arc<Plan>],
+    version: Version,
+    reader: &Reader,
+    allowance: Allowance,
+    donor: Option<&Graph>,
+) -> Result<Priors, QueryFault> {
+    let source = allowance.timed(reader);
+    let mut load = Load { source: &source, budget: allowance.budget(), donor };
+    let (mut graph, mut held) = (Graph::new(version), Priors::default());
+    for plan in plans {
+        let query = graph.subscribe(plan, &mut load)?;
+        graph.rows(query).for_each(|row| held.note(row, true));
+    }
+    Ok(held)
+}

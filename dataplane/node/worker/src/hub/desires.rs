@@ -1,0 +1,191 @@
+//! Which queries a group wants: the union of its tabs', each kept for its TTL after the last tab
+//! lets go.
+
+use std::collections::{BTreeMap, HashSet};
+use std::sync::Arc;
+
+use syncline_protocol::up::{NamedQuery, QueryOp};
+
+use crate::clock::Millis;
+use crate::record::{Owner, Recorded};
+
+/// The most queries that one group's tabs may have together.
+pub(crate) const MAX_QUERIES: usize = 2_000;
+/// Past this many tabs, a query forgets the one that has had it longest.
+const MAX_OWNERS: usize = 200;
+
+pub(super) struct Desire {
+    pub query: NamedQuery,
+    pub owners: Vec<Owner>,
+}
+
+#[derive(Default)]
+pub(super) struct Desires {
+    by_id: BTreeMap<Arc<str>, Desire>,
+    /// Tabs whose wishes we know better than any record does.
+    known: HashSet<Arc<str>>,
+}
+
+impl Desires {
+    pub fn iter(&self) -> impl Iterator<Item = &Desire> {
+        self.by_id.values()
+    }
+
+    pub fn get(&self, id: &str) -> Option<&Desire> {
+        self.by_id.get(id)
+    }
+
+    /// Takes over the queries of tabs that are not known yet. TTLs stood still since `left_at`.
+    pub fn restore(&mut self, recorded: &Recorded, left_at: Option<Millis>, now: Millis) {
+        let mut restored = Vec::new();
+        for (definition, owners) in recorded {
+            for owner in owners {
+                if !self.known.contains(&owner.client) {
+                    let left = |at: Millis| at.saturating_sub(left_at.unwrap_or(0)).min(owner.ttl);
+                    let expires_at = owner.expires_at.map(|at| now + left(at));
+                    self.own(&definition.query, Owner { expires_at, ..owner.clone() });
+                    restored.push(owner.client.clone());
+                }
+            }
+        }
+        self.known.extend(restored);
+    }
+
+    /// Applies one tab's patch, and returns the queries for which there is no room.
+    pub fn patch(&mut self, client: &Arc<str>, ops: Vec<QueryOp>, now: Millis) -> Vec<NamedQuery> {
+        self.known.insert(client.clone());
+        let mut refused = Vec::new();
+        for op in ops {
+            match op {
+                QueryOp::Put { query, ttl } => {
+                    let owner = Owner {
+                        client: client.clone(),
+                        ttl: ttl.as_millis() as u64,
+                        expires_at: None,
+                    };
+                    if !self.own(&query, owner) {
+                        refused.push(query);
+                    }
+                }
+                QueryOp::Delete(id) => {
+                    let owners = self.by_id.get_mut(&id).into_iter().flat_map(|d| &mut d.owners);
+                    owners.filter(|owner| owner.client == *client).for_each(|o| release(o, now));
+                }
+                QueryOp::Clear => self.release_clients(|other| other == &**client, now),
+            }
+        }
+        refused
+    }
+
+    pub fn release_clients(&mut self, gone: impl Fn(&str) -> bool, now: Millis) {
+        let owners = self.by_id.values_mut().flat_map(|desire| &mut desire.owners);
+        owners.filter(|owner| gone(&owner.client)).for_each(|owner| release(owner, now));
+    }
+
+    /// Drops what has run out, and says whether anything had.
+    pub fn expire(&mut self, now: Millis) -> bool {
+        let due = self.next_expiry().is_some_and(|at| at <= now);
+        self.by_id.retain(|_, desire| {
+            desire.owners.retain(|owner| owner.expires_at.is_none_or(|at| at > now));
+            !desire.owners.is_empty()
+        });
+        due
+    }
+
+    pub fn next_expiry(&self) -> Option<Millis> {
+        self.iter().flat_map(|desire| &desire.owners).filter_map(|owner| owner.expires_at).min()
+    }
+
+    fn own(&mut self, query: &NamedQuery, mut owner: Owner) -> bool {
+        if !self.by_id.contains_key(&query.id) && !self.make_room() {
+            return false;
+        }
+        let new = || Desire { query: query.clone(), owners: Vec::with_capacity(1) };
+        let desire = self.by_id.entry(query.id.clone()).or_insert_with(new);
+        desire.query = query.clone();
+        if let Some(at) = desire.owners.iter().position(|other| other.client == owner.client) {
+            owner.ttl = owner.ttl.max(desire.owners.remove(at).ttl);
+        } else if desire.owners.len() == MAX_OWNERS {
+            desire.owners.remove(0);
+        }
+        desire.owners.push(owner);
+        true
+    }
+
+    /// A full group gives up the released query that would expire first.
+    fn make_room(&mut self) -> bool {
+        if self.by_id.len() < MAX_QUERIES {
+            return true;
+        }
+        let expiry =
+            |desire: &Desire| desire.owners.iter().try_fold(0, |at, o| Some(o.expires_at?.max(at)));
+        let first = self.iter().filter_map(|d| Some((expiry(d)?, d.query.id.clone()))).min();
+        first.is_some_and(|(_, id)| self.by_id.remove(&id).is_some())
+    }
+}
+
+impl Desire {
+    pub fn is_active_for(&self, client: &str) -> bool {
+        self.owners.iter().any(|owner| *owner.client == *client && owner.expires_at.is_none())
+    }
+}
+
+fn release(owner: &mut Owner, now: Millis) {
+    owner.expires_at.get_or_insert(now + owner.ttl);
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+    use crate::record::Definition;
+
+    fn query(id: &str) -> NamedQuery {
+        NamedQuery { id: id.into(), name: "q".into(), args: serde_json::from_str("[]").unwrap() }
+    }
+
+    fn put(id: &str, ttl: Millis) -> QueryOp {
+        QueryOp::Put { query: query(id), ttl: Duration::from_millis(ttl) }
+    }
+
+    #[test]
+    fn a_query_stays_until_its_ttl_ends_for_every_tab() {
+        let mut desires = Desires::default();
+        desires.patch(
+            &"a".into(),
+            vec![put("x", 50), put("x", 10), QueryOp::Delete("x".into())],
+            0,
+        );
+        desires.patch(&"b".into(), vec![put("x", 5)], 0);
+        assert_eq!(desires.next_expiry(), Some(50), "a repeated put only raises the TTL");
+        desires.expire(100);
+        desires.release_clients(|client| client == "b", 100);
+        assert!(!desires.expire(104) && desires.get("x").is_some());
+        assert!(desires.expire(105) && desires.get("x").is_none());
+    }
+
+    #[test]
+    fn a_ttl_stands_still_while_the_group_is_away() {
+        let owner = Owner { client: "a".into(), ttl: 100, expires_at: Some(1_100) };
+        let recorded = vec![(Definition { query: query("x"), ast: None }, vec![owner])];
+        for (left_at, expiry) in [(Some(1_070), 9_030), (None, 9_100)] {
+            let mut desires = Desires::default();
+            desires.restore(&recorded, left_at, 9_000);
+            assert_eq!(desires.next_expiry(), Some(expiry));
+            desires.expire(expiry);
+            desires.restore(&recorded, left_at, expiry);
+            assert!(desires.get("x").is_none(), "an older record does not bring it back");
+        }
+    }
+
+    #[test]
+    fn a_full_group_drops_released_queries_before_it_refuses_one() {
+        let (mut desires, tab) = (Desires::default(), "a".into());
+        desires.patch(&tab, (0..MAX_QUERIES).map(|id| put(&id.to_string(), 10)).collect(), 0);
+        let refused =
+            desires.patch(&tab, vec![QueryOp::Delete("7".into()), put("x", 0), put("y", 0)], 0);
+        assert_eq!(refused.iter().map(|query| &*query.id).collect::<Vec<_>>(), ["y"]);
+        assert!(desires.get("7").is_none() && desires.get("x").is_some());
+    }
+}

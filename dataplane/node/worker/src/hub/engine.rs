@@ -1,0 +1,151 @@
+//! The replica, the windows over it, and how each client schema sees it.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::time::{Duration, Instant};
+
+use serde_json::json;
+use serde_json::value::RawValue;
+use syncline_link::Head;
+use syncline_query::{
+    Budget, Catalog, Channel, Graph, Mismatch, Plan, QueryId, ReadError, Row, Scan, Shapes, Source,
+    TableView, Version, Views, ast,
+};
+use syncline_replica::Reader;
+
+use super::group::GroupId;
+use crate::metrics::QueryCost;
+use crate::schemas::Schema;
+
+pub(super) struct Engine {
+    pub head: Head,
+    pub reader: Reader,
+    pub catalog: Arc<Catalog>,
+    pub graph: Graph,
+    /// The graph's version, for loads elsewhere to catch up with. Each epoch has its own.
+    pub reached: Arc<AtomicU64>,
+    pub subscribers: foldhash::HashMap<QueryId, (GroupId, Arc<QueryCost>)>,
+    pub audiences: HashMap<u64, Audience>,
+    pub planner: Planner,
+}
+
+/// The groups that have one client schema.
+pub(super) struct Audience {
+    pub schema: Schema,
+    pub views: Result<Arc<Views>, Vec<Mismatch>>,
+    pub groups: usize,
+}
+
+pub(super) struct Planner {
+    shapes: Shapes,
+    app_schema: String,
+}
+
+impl Engine {
+    pub fn new(head: Head, app_schema: String) -> Result<Self, ReadError> {
+        Ok(Self {
+            reader: head.replica.reader()?,
+            catalog: head.replica.catalog_at(head.version)?,
+            graph: Graph::new(head.version),
+            reached: Arc::new(head.version.into()),
+            subscribers: foldhash::HashMap::default(),
+            audiences: HashMap::new(),
+            planner: Planner { shapes: Shapes::default(), app_schema },
+            head,
+        })
+    }
+
+    pub fn epoch(&self) -> u64 {
+        self.head.replica.epoch()
+    }
+}
+
+pub(super) fn views(catalog: &Catalog, schema: &Schema) -> Result<Arc<Views>, Vec<Mismatch>> {
+    match &schema.declared {
+        Some(declared) => Views::declared(catalog, declared).map(Arc::new),
+        None => Ok(Arc::new(Views::assumed(catalog))),
+    }
+}
+
+/// Whether every table that the plan reads is still the same.
+pub(super) fn is_current(plan: &Plan, catalog: &Catalog) -> bool {
+    plan.tables().iter().all(|table| catalog.tables.get(&table.name) == Some(table))
+}
+
+impl Planner {
+    /// The error completes the sentence "The query failed: ".
+    pub fn named(&mut self, ast: &RawValue, views: &Views) -> Result<Arc<Plan>, String> {
+        let query =
+            serde_json::from_str(ast.get()).map_err(|e| format!("its AST is invalid: {e}"))?;
+        self.plan(&query, views)
+    }
+
+    /// A group's rows of the app's `clients` or `mutations` table. As queries like any other, they
+    /// reach the client in the same poke as the rows that the mutation wrote.
+    pub fn bookkeeping(
+        &mut self,
+        channel: Channel,
+        group: &str,
+        catalog: &Catalog,
+    ) -> Result<Arc<Plan>, String> {
+        let table = if channel == Channel::MutationIds { "clients" } else { "mutations" };
+        let name = format!("{}.{table}", self.app_schema);
+        let table = catalog.tables.get(&name).ok_or_else(|| format!("{name} is not synced"))?;
+        let condition = ast::Condition::Simple {
+            op: ast::Operator::Equal,
+            left: ast::Operand::Column { name: "clientGroupID".into() },
+            right: ast::Operand::Literal { value: json!(group) },
+        };
+        let query = ast::Query { table: name, condition: Some(condition), ..Default::default() };
+        self.plan(&query, &Views::single(TableView::whole(table, channel)))
+    }
+
+    fn plan(&mut self, query: &ast::Query, views: &Views) -> Result<Arc<Plan>, String> {
+        Plan::new(query, views, &mut self.shapes).map(Arc::new).map_err(|error| error.to_string())
+    }
+}
+
+/// How much one load may do.
+#[derive(Clone, Copy)]
+pub(super) struct Allowance {
+    pub rows: u64,
+    pub time: Duration,
+}
+
+impl Allowance {
+    /// On the hub's own thread. A load that needs more starts again in the background.
+    pub const QUICK: Self = Self { rows: 5_000, time: Duration::from_millis(50) };
+    /// A query that needs more fails.
+    pub const FULL: Self = Self { rows: 5_000_000, time: Duration::from_secs(30) };
+
+    pub fn budget(self) -> Budget {
+        Budget::new(self.rows)
+    }
+
+    /// Starts the clock.
+    pub fn timed(self, reader: &Reader) -> impl Source {
+        Timed { reader, started: Instant::now(), time: self.time }
+    }
+}
+
+struct Timed<'a> {
+    reader: &'a Reader,
+    started: Instant,
+    time: Duration,
+}
+
+impl Source for Timed<'_> {
+    fn page(
+        &self,
+        version: Version,
+        scan: &Scan<'_>,
+        limit: usize,
+        budget: &mut Budget,
+    ) -> Result<Vec<Row>, ReadError> {
+        if self.started.elapsed() > self.time {
+            return Err(ReadError::OutOfTime(self.time.as_secs()));
+        }
+        self.reader.page(version, scan, limit, budget)
+    }
+}

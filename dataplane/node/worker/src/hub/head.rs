@@ -1,0 +1,143 @@
+//! Follows the replica: new versions, changed tables, and whole new epochs.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Instant;
+
+use syncline_link::Head;
+use syncline_query::{Catalog, Graph, Priors, QueryId, ReadError};
+
+use super::Hub;
+use super::engine::{is_current, views};
+use super::group::{Group, GroupId, Refresh, Slot, State};
+use super::loads::is_too_costly;
+
+/// The rows that one window may read to follow a change. Past that, its queries are loaded again
+/// in the background, and only their clients wait.
+const WINDOW_BUDGET: u64 = 20_000;
+
+impl Hub {
+    pub(super) fn follow_head(&mut self) {
+        let is_new = |head: &&Head| {
+            head.version != self.engine.head.version || !head.replica.is(&self.engine.head.replica)
+        };
+        let Some(head) = self.heads.borrow().as_ref().filter(is_new).cloned() else { return };
+        if let Err(error) = self.move_to(head) {
+            tracing::error!(%error, "cannot follow the replica");
+        }
+    }
+
+    fn move_to(&mut self, head: Head) -> Result<(), ReadError> {
+        let catalog = head.replica.catalog_at(head.version)?;
+        let is_new_epoch = head.replica.epoch() != self.engine.epoch();
+        if !head.replica.is(&self.engine.head.replica) {
+            self.engine.reader = head.replica.reader()?;
+        }
+        if is_new_epoch || catalog != self.engine.catalog {
+            self.change_catalog(&catalog, is_new_epoch);
+        }
+        self.engine.catalog = catalog;
+        // A group hears of changes only through its queries, so it must first let go of the rest.
+        for at in 0..self.touched.len() {
+            self.update_holdings(self.touched[at]);
+        }
+
+        self.engine.head = head;
+        let version = self.engine.head.version;
+        if is_new_epoch {
+            self.engine.graph = Graph::new(version);
+            self.engine.reached = Arc::new(version.into());
+        } else if version > self.engine.graph.version() {
+            self.advance();
+        }
+        Ok(())
+    }
+
+    fn advance(&mut self) {
+        let started = Instant::now();
+        let engine = &mut self.engine;
+        let Head { replica, version, .. } = &engine.head;
+        let changes = replica.changes(engine.graph.version(), *version);
+        let step = engine.graph.advance(*version, &changes, &engine.reader, WINDOW_BUDGET);
+        engine.reached.store(*version, Ordering::Release);
+        let time = started.elapsed();
+        self.shared.metrics.update_time.record(time);
+
+        let share = time.as_nanos() as u64 / step.changed.len().max(1) as u64;
+        for query in step.changed {
+            let Some((id, cost)) = self.engine.subscribers.get(&query) else { continue };
+            cost.updates.add(1);
+            cost.update_nanos.add(share);
+            let id = *id;
+            self.groups[id].holdings_stale = true;
+            self.touch(id);
+            self.handle_fault(id, query);
+        }
+        for at in 0..self.touched.len() {
+            self.update_holdings(self.touched[at]);
+        }
+        self.engine.graph.settle();
+    }
+
+    fn handle_fault(&mut self, id: GroupId, query: QueryId) {
+        let Some(fault) = self.engine.graph.fault(query).cloned() else { return };
+        let mut subscriptions = self.groups[id].subscriptions.iter();
+        let Some((slot, _)) = subscriptions.find(|entry| entry.1.live() == Some(query)) else {
+            return;
+        };
+        if is_too_costly(&fault) {
+            self.load(id, slot.clone());
+        } else {
+            self.give_up(id, slot.clone(), &fault);
+        }
+    }
+
+    /// Loads again the queries on tables that were replaced. Their clients stay connected, and are
+    /// sent only the rows that turn out to differ.
+    fn change_catalog(&mut self, catalog: &Catalog, is_new_epoch: bool) {
+        let mut disrupted = Vec::new();
+        for (&hash, audience) in &mut self.engine.audiences {
+            let fitted =
+                std::mem::replace(&mut audience.views, views(catalog, &audience.schema)).is_ok();
+            if !fitted || audience.views.is_err() {
+                disrupted.push(hash);
+            }
+            if !fitted && audience.views.is_ok() {
+                self.shared.schemas.keep(&audience.schema);
+            }
+        }
+        let mut stale: Vec<(GroupId, Slot)> = Vec::new();
+        for (id, group) in &mut self.groups {
+            for connection in &mut group.connections {
+                if matches!(connection.refresh, Refresh::Done(_)) {
+                    connection.refresh = Refresh::NotAsked;
+                }
+            }
+            let everything = is_new_epoch || disrupted.contains(&group.key.schema);
+            for (slot, subscription) in &group.subscriptions {
+                let is_stale = match &subscription.state {
+                    State::Live { plan, .. } => everything || !is_current(plan, catalog),
+                    State::Loading { .. } => everything,
+                    // What it lacked may be there now.
+                    State::Failed => subscription.ast.is_some(),
+                    State::Unauthorized => false,
+                };
+                stale.extend(is_stale.then(|| (id, slot.clone())));
+            }
+        }
+        stale.into_iter().for_each(|(id, slot)| self.load(id, slot));
+    }
+
+    /// Notes, for each of the group's connections, the rows that its queries gained or lost.
+    pub(super) fn update_holdings(&mut self, id: GroupId) {
+        let Group { holdings, holdings_stale, subscriptions, connections, .. } =
+            &mut self.groups[id];
+        if std::mem::take(holdings_stale) {
+            let synced = connections.iter_mut().filter(|connection| connection.arrival.is_none());
+            let mut outboxes: Vec<&mut Priors> =
+                synced.map(|connection| &mut connection.outbox).collect();
+            let queries = subscriptions.values().filter_map(|subscription| subscription.live());
+            holdings.update(&mut self.engine.graph, queries, &mut outboxes);
+        }
+    }
+}

@@ -1,0 +1,52 @@
+//! Everything derived from the cluster's key: identities, cookies' tags and records' keys.
+
+use secrecy::{ExposeSecret, SecretString};
+use syncline_protocol::cookie::Cookie;
+
+/// Stands for the user that the app verified or, if it names none, for the credentials it took.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Identity(u128);
+
+pub(crate) struct Keys([u8; 32]);
+
+impl Keys {
+    pub fn new(cluster_id: &str, cluster_key: &SecretString) -> Self {
+        let material = [cluster_id, cluster_key.expose_secret()].join("\0");
+        Self(blake3::derive_key("syncline worker keys", material.as_bytes()))
+    }
+
+    pub fn identity<'a>(&self, parts: impl IntoIterator<Item = &'a [u8]>) -> Identity {
+        Identity(self.hash("identity", parts))
+    }
+
+    pub fn cookie_tag(&self, cookie: &Cookie, group: &str, identity: Identity) -> u64 {
+        let fields = Cookie { tag: 0, ..*cookie }.fields().map(u64::to_le_bytes);
+        let parts = [fields.as_flattened(), group.as_bytes(), &identity.0.to_le_bytes()];
+        self.hash("cookie", parts) as u64
+    }
+
+    /// Keyed, so that nobody can aim two records at one key.
+    pub fn content_key(&self, body: &[u8]) -> u64 {
+        self.hash("content", [body]) as u64
+    }
+
+    pub fn group_key(&self, group: &str) -> u64 {
+        self.hash("group", [group.as_bytes()]) as u64
+    }
+
+    fn hash<'a>(&self, purpose: &'a str, parts: impl IntoIterator<Item = &'a [u8]>) -> u128 {
+        let mut hasher = blake3::Hasher::new_keyed(&self.0);
+        for part in [purpose.as_bytes()].into_iter().chain(parts) {
+            hasher.update(&(part.len() as u32).to_le_bytes()).update(part);
+        }
+        u128::from_le_bytes(std::array::from_fn({
+            let hash = hasher.finalize();
+            move |at| hash.as_bytes()[at]
+        }))
+    }
+}
+
+/// Compares in constant time.
+pub fn is_secret(secret: &SecretString, offered: &str) -> bool {
+    blake3::hash(secret.expose_secret().as_bytes()) == blake3::hash(offered.as_bytes())
+}

@@ -1,0 +1,135 @@
+//! What a worker counts. Names of queries and tables appear; arguments and values never do.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+
+/// Further query names are counted together under this one.
+const MOST_QUERY_NAMES: usize = 500;
+const OTHER_QUERIES: &str = "(other)";
+const MOST_UNSATISFIED: usize = 20;
+const UNSATISFIED_FOR: Duration = Duration::from_secs(600);
+
+#[derive(Default)]
+pub struct Counter(AtomicU64);
+
+impl Counter {
+    pub fn get(&self) -> u64 {
+        self.0.load(Relaxed)
+    }
+
+    pub(crate) fn add(&self, amount: u64) {
+        self.0.fetch_add(amount, Relaxed);
+    }
+
+    pub(crate) fn subtract(&self, amount: u64) {
+        self.0.fetch_sub(amount, Relaxed);
+    }
+
+    pub(crate) fn set(&self, value: u64) {
+        self.0.store(value, Relaxed);
+    }
+}
+
+/// Durations, in buckets that double from 64 µs to about a minute, and one for longer ones.
+#[derive(Default)]
+pub struct Histogram {
+    counts: [Counter; 22],
+    micros: [Counter; 22],
+}
+
+pub struct Bucket {
+    /// `None` for the last.
+    pub up_to: Option<Duration>,
+    pub count: u64,
+    pub total: Duration,
+}
+
+impl Histogram {
+    pub(crate) fn record(&self, duration: Duration) {
+        let micros = duration.as_micros() as u64;
+        let bucket = (micros.div_ceil(64).next_power_of_two().ilog2() as usize).min(21);
+        self.counts[bucket].add(1);
+        self.micros[bucket].add(micros);
+    }
+
+    pub fn buckets(&self) -> impl Iterator<Item = Bucket> {
+        self.counts.iter().zip(&self.micros).enumerate().map(|(at, (count, micros))| Bucket {
+            up_to: (at < 21).then(|| Duration::from_micros(64 << at)),
+            count: count.get(),
+            total: Duration::from_micros(micros.get()),
+        })
+    }
+}
+
+/// The cost of all queries with one name.
+#[derive(Default)]
+pub struct QueryCost {
+    pub subscribers: Counter,
+    pub loads: Counter,
+    pub load_nanos: Counter,
+    pub rows_read: Counter,
+    pub updates: Counter,
+    /// An equal share of each step that changed it, since shared windows have no one owner.
+    pub update_nanos: Counter,
+    pub errors: Counter,
+}
+
+#[derive(Default)]
+pub struct Metrics {
+    pub connections: Counter,
+    pub groups: Counter,
+    pub windows: Counter,
+    pub sent_bytes: Counter,
+    pub pokes: Counter,
+    /// Returning clients that were sent a difference.
+    pub resumes: Counter,
+    /// Returning clients that were sent everything again.
+    pub resets: Counter,
+    pub load_time: Histogram,
+    pub update_time: Histogram,
+    /// From a commit in Postgres, by its clock, until its poke is written.
+    pub delivery_time: Histogram,
+    queries: Mutex<BTreeMap<Arc<str>, Arc<QueryCost>>>,
+    /// Connections that were ended with an error, by its kind.
+    errors: Mutex<BTreeMap<String, u64>>,
+    unsatisfied: Mutex<BTreeMap<String, Instant>>,
+}
+
+impl Metrics {
+    pub fn queries(&self) -> BTreeMap<Arc<str>, Arc<QueryCost>> {
+        self.queries.lock().clone()
+    }
+
+    pub fn errors(&self) -> BTreeMap<String, u64> {
+        self.errors.lock().clone()
+    }
+
+    /// Only for names that the app knows, or clients could fill the table.
+    pub(crate) fn query(&self, name: &Arc<str>) -> Arc<QueryCost> {
+        let mut queries = self.queries.lock();
+        let fits = queries.len() < MOST_QUERY_NAMES || queries.contains_key(name);
+        queries.entry(if fits { name.clone() } else { OTHER_QUERIES.into() }).or_default().clone()
+    }
+
+    pub(crate) fn count_error(&self, kind: String) {
+        *self.errors.lock().entry(kind).or_default() += 1;
+    }
+
+    /// Notes a table or column that a client's schema needs, and says whether that is news.
+    pub(crate) fn note_unsatisfied(&self, name: String) -> bool {
+        let mut names = self.unsatisfied.lock();
+        names.retain(|_, at| at.elapsed() < UNSATISFIED_FOR);
+        (names.len() < MOST_UNSATISFIED || names.contains_key(&name))
+            && names.insert(name, Instant::now()).is_none()
+    }
+
+    pub(crate) fn unsatisfied(&self) -> Vec<String> {
+        let names = self.unsatisfied.lock();
+        names.iter().filter(|(_, at)| at.elapsed() < UNSATISFIED_FOR).map(|n| n.0.clone()).collect()
+    }
+}

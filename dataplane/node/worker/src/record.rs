@@ -1,0 +1,97 @@
+//! What is stored for a client group. No row is: the queries and the cookie's version imply them.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+use syncline_link::Records;
+use syncline_protocol::up::NamedQuery;
+
+use crate::clock::Millis;
+use crate::keys::Keys;
+
+/// Raise it whenever the same AST at the same version would sync different rows. Clients with an
+/// older record then download afresh.
+const EVALUATOR: u32 = 1;
+
+/// One tab's interest in a query.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Owner {
+    pub client: Arc<str>,
+    pub ttl: Millis,
+    /// Set once the tab has let go of the query.
+    pub expires_at: Option<Millis>,
+}
+
+/// Stored apart from the record, which changes far more often.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Definition {
+    pub query: NamedQuery,
+    /// Present if the client holds the query's rows.
+    pub ast: Option<Arc<RawValue>>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Record<O> {
+    evaluator: u32,
+    queries: Vec<(u64, O)>,
+}
+
+pub(crate) type Recorded = Vec<(Definition, Vec<Owner>)>;
+
+/// Kept under the group's id.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Visit {
+    /// The first user to be let in, who alone may use the group.
+    pub user: Option<String>,
+    /// When its last socket closed. TTLs stand still from then on.
+    pub left_at: Option<Millis>,
+}
+
+pub(crate) struct RecordStore {
+    pub records: Records,
+    pub keys: Keys,
+}
+
+impl RecordStore {
+    pub fn put_definition(&self, definition: &Definition) -> u64 {
+        self.put_content(definition)
+    }
+
+    pub fn put_record(&self, queries: Vec<(u64, &[Owner])>) -> u64 {
+        self.put_content(&Record { evaluator: EVALUATOR, queries })
+    }
+
+    /// `None` if any part of it is gone or damaged.
+    pub async fn record(&self, key: u64) -> Option<Recorded> {
+        let body = self.records.get(vec![key]).await.remove(&key)?;
+        let record: Record<Vec<Owner>> = self.verified(key, &body)?;
+        (record.evaluator == EVALUATOR).then_some(())?;
+        let bodies = self.records.get(record.queries.iter().map(|query| query.0).collect()).await;
+        let queries = record.queries.into_iter();
+        queries
+            .map(|(key, owners)| Some((self.verified(key, bodies.get(&key)?)?, owners)))
+            .collect()
+    }
+
+    pub fn put_visit(&self, group: &str, visit: &Visit) {
+        let body = serde_json::to_vec(visit).unwrap_or_default();
+        self.records.put(self.keys.group_key(group), body.into());
+    }
+
+    pub async fn visit(&self, group: &str) -> Option<Visit> {
+        let key = self.keys.group_key(group);
+        serde_json::from_slice(self.records.get(vec![key]).await.get(&key)?).ok()
+    }
+
+    fn put_content(&self, content: &impl Serialize) -> u64 {
+        let body = serde_json::to_vec(content).unwrap_or_default();
+        let key = self.keys.content_key(&body);
+        self.records.put(key, body.into());
+        key
+    }
+
+    fn verified<'a, T: Deserialize<'a>>(&self, key: u64, body: &'a [u8]) -> Option<T> {
+        serde_json::from_slice(body).ok().filter(|_| self.keys.content_key(body) == key)
+    }
+}

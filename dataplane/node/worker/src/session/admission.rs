@@ -1,0 +1,93 @@
+//! Lets a connection in: asks the app who it is, works out what it holds, and joins its group.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use syncline_protocol::connect::Connect;
+use syncline_protocol::cookie::Cookie;
+use syncline_protocol::down::{Error, Kind};
+use syncline_protocol::up::{InitConnection, NamedQuery, QueryOp};
+use tokio::time::timeout;
+
+use super::retry_soon;
+use crate::Shared;
+use crate::app::AppCaller;
+use crate::hub::{Join, MAX_QUERIES, Member, Past, Peer, PushTurn};
+use crate::keys::Identity;
+use crate::record::Visit;
+use crate::schemas::Schema;
+
+/// How long a connection waits for the first copy, or for the coordinator, before it is sent away.
+pub(super) const PATIENCE: Duration = Duration::from_secs(20);
+
+pub(super) async fn admit(
+    shared: &Shared,
+    app: &AppCaller,
+    member: &Member,
+    peer: Peer,
+    connect: Connect,
+    mut init: InitConnection,
+) -> Result<PushTurn, Error> {
+    let _place = shared.admissions.try_acquire().map_err(|_| {
+        let wait = Duration::from_millis(rand::random_range(1_000..10_000));
+        Error::retry(Kind::ServerOverloaded, "Too many clients are connecting at once.", wait)
+    })?;
+    let mut heads = shared.origin.heads.clone();
+    if !timeout(PATIENCE, heads.wait_for(Option::is_some)).await.is_ok_and(|head| head.is_ok()) {
+        return Err(retry_soon("The database is not copied yet; the server's status says why."));
+    }
+
+    let listed = init.desired_queries_patch.0.iter().filter_map(|op| match op {
+        QueryOp::Put { query, .. } => Some(query.clone()),
+        _ => None,
+    });
+    let listed: Vec<NamedQuery> = listed.take(MAX_QUERIES).collect();
+    let (identity, answers) = app.transform(&listed, init.traceparent.as_deref()).await?;
+
+    let visit = shared.store.visit(&connect.group).await;
+    if visit.as_ref().is_some_and(|visit| visit.user != connect.user) {
+        return Err(Error::new(Kind::Unauthorized, "This client group belongs to another user."));
+    }
+    shared.store.put_visit(&connect.group, &Visit { user: connect.user.clone(), left_at: None });
+
+    let cookie = connect.cookie.as_deref().and_then(Cookie::parse);
+    let schema = match (init.client_schema.take(), cookie, &connect.cookie) {
+        (Some(declared), ..) => Schema::new(declared),
+        (None, Some(cookie), _) => {
+            let found = timeout(PATIENCE, shared.schemas.find(cookie.schema)).await;
+            found
+                .ok()
+                .and_then(Result::ok)
+                .ok_or_else(|| retry_soon("The database cannot be reached."))?
+        }
+        (None, None, Some(_)) => Schema::default(),
+        (None, None, None) => {
+            let message = "A client without a cookie must send its clientSchema.";
+            return Err(Error::new(Kind::InvalidConnectionRequest, message));
+        }
+    };
+    let past = past(shared, &connect, cookie, identity, &schema).await;
+    let left_at = visit.and_then(|visit| visit.left_at);
+    let join = Join { peer, connect, init, identity, answers, schema, past, left_at };
+    member.join(Box::new(join)).await.ok_or_else(|| retry_soon("This server is shutting down."))
+}
+
+async fn past(
+    shared: &Shared,
+    connect: &Connect,
+    cookie: Option<Cookie>,
+    identity: Identity,
+    schema: &Schema,
+) -> Past {
+    let Some(cookie) = cookie else {
+        return if connect.cookie.is_some() { Past::ZeroCache } else { Past::Nothing };
+    };
+    // Only a cookie issued to this user says what they held; another's would leak its deletes.
+    if cookie.tag != shared.store.keys.cookie_tag(&cookie, &connect.group, identity) {
+        return Past::Foreign(cookie);
+    }
+    match shared.store.record(cookie.record).await.filter(|_| cookie.schema == schema.hash) {
+        Some(recorded) => Past::Known(cookie, Arc::new(recorded)),
+        None => Past::Forgotten(cookie),
+    }
+}

@@ -1,0 +1,65 @@
+//! Does for the hub what needs waiting: asking the app about queries, and the coordinator whether
+//! we are up to date. Also decides when access is checked again.
+
+use std::convert::Infallible;
+use std::time::Duration;
+
+use tokio::sync::{mpsc, watch};
+use tokio::time::{Instant, sleep_until, timeout};
+
+use super::admission::PATIENCE;
+use super::retry_soon;
+use super::wire::Ending;
+use crate::Shared;
+use crate::app::{AppCaller, Token};
+use crate::hub::{Authorization, Job, Member, Occasion, Request};
+
+/// A routine check that fails for another reason than access is tried again this soon.
+const POSTPONEMENT: Duration = Duration::from_secs(30);
+
+pub(super) async fn run(
+    shared: &Shared,
+    app: &AppCaller,
+    member: &Member,
+    mut jobs: mpsc::UnboundedReceiver<Job>,
+    mut tokens: watch::Receiver<Token>,
+) -> Result<Infallible, Ending> {
+    let interval = shared.config.revalidate_every.min(shared.config.retransform_every);
+    // Clients that came back together should not all be checked together.
+    let mut check_at = Instant::now() + interval.mul_f64(rand::random_range(0.9..1.0));
+    loop {
+        let job = tokio::select! {
+            biased;
+            Ok(()) = tokens.changed() => {
+                member.send(Request::Reauthorize(Occasion::NewToken)).await;
+                continue;
+            }
+            () = sleep_until(check_at) => {
+                check_at = Instant::now() + interval;
+                member.send(Request::Reauthorize(Occasion::Routine)).await;
+                continue;
+            }
+            Some(job) = jobs.recv() => job,
+        };
+        match job {
+            Job::Refresh => {
+                let freshness = timeout(PATIENCE, shared.origin.refresh()).await;
+                let behind = || retry_soon("This server has not caught up with the database.");
+                let freshness = freshness.ok().and_then(Result::ok).ok_or_else(behind)?;
+                member.send(Request::Refreshed(freshness)).await;
+            }
+            Job::Authorize(Authorization { queries, occasion, trace }) => {
+                match Box::pin(app.transform(&queries, trace.as_deref())).await {
+                    Ok((identity, answers)) => {
+                        member.send(Request::Authorized { identity, answers, occasion }).await;
+                    }
+                    Err(error) if occasion == Occasion::Routine && !error.denies_access() => {
+                        check_at = Instant::now() + interval.min(POSTPONEMENT);
+                        member.send(Request::Postponed).await;
+                    }
+                    Err(error) => return Err(error.into()),
+                }
+            }
+        }
+    }
+}

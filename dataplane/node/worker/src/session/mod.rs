@@ -1,0 +1,141 @@
+//! One client's connection. Its parts run side by side in one task, so that pings are answered
+//! whatever the app, the hub or a large poke are doing.
+
+mod admission;
+mod authorizer;
+mod pusher;
+mod reader;
+mod upgrade;
+mod wire;
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::HeaderMap;
+use syncline_protocol::connect::Connect;
+use syncline_protocol::down::{self, Error, Kind};
+use tokio::sync::{mpsc, oneshot, watch};
+use tokio::time::{sleep, timeout};
+pub(crate) use upgrade::{connect, socket_options};
+
+use self::reader::Reader;
+use self::wire::{Ending, Wire};
+use crate::app::{AppCaller, Token};
+use crate::hub::{Member, Outgoing, Request};
+use crate::{Shared, clock};
+
+const INIT_TIMEOUT: Duration = Duration::from_secs(30);
+/// A drain hands over this many clients a second, or all of them within `LONGEST_DRAIN`.
+const DRAINED_PER_SECOND: f64 = 500.0;
+const LONGEST_DRAIN: Duration = Duration::from_secs(15);
+
+async fn run(
+    shared: &Arc<Shared>,
+    wire: &Wire<'_>,
+    connect: Connect,
+    headers: HeaderMap,
+) -> Ending {
+    let (member, peer, jobs, outgoing) = shared.hub.member();
+    let ending = async {
+        let mut connect = connect;
+        let token = Token::new(connect.token.take().as_deref(), connect.user.as_deref())?;
+        wire.send(down::connected(&connect.socket_id, clock::now())).await?;
+
+        let (token, mut tokens) = watch::channel(token);
+        let (init, first_message) = oneshot::channel();
+        let (requests, waiting_requests) = mpsc::channel(16);
+        let (pushes, pusher) =
+            pusher::queue(&connect, peer.closer(), shared.config.max_frame_bytes);
+        let mut reader = Reader::new(shared, wire, &connect, token, init, requests, pushes);
+        if let Some(init) = connect.init.take() {
+            reader.initialise(init).await?;
+        }
+
+        let serve = async {
+            let init = timeout(INIT_TIMEOUT, first_message).await.ok().and_then(Result::ok);
+            let init = init.ok_or_else(|| retry_soon("No initConnection arrived."))?;
+            tokens.mark_unchanged();
+            let app = AppCaller::new(
+                shared.clone(),
+                connect.user.clone(),
+                tokens.clone(),
+                &init,
+                &headers,
+            );
+            let app = Arc::new(app);
+            drop(headers);
+            let turn =
+                Box::pin(admission::admit(shared, &app, &member, peer, connect, *init)).await?;
+            pusher.start(shared, app.clone(), turn);
+            tokio::select! {
+                ending = authorizer::run(shared, &app, &member, jobs, tokens) => ending,
+                () = forward(&member, waiting_requests) => Err(Ending::Gone),
+            }
+        };
+        tokio::select! {
+            biased;
+            ending = write(shared, wire, &member, outgoing) => ending,
+            ending = reader.run() => ending,
+            ending = serve => ending,
+            error = drain(shared) => Err(error.into()),
+            () = wire.fall_silent() => Err(Ending::Gone),
+        }
+    };
+    let Err::<Infallible, _>(ending) = ending.await;
+    member.send(Request::Leave).await;
+    ending
+}
+
+async fn forward(member: &Member, mut requests: mpsc::Receiver<Request>) {
+    while let Some(request) = requests.recv().await {
+        member.send(request).await;
+    }
+}
+
+async fn write(
+    shared: &Shared,
+    wire: &Wire<'_>,
+    member: &Member,
+    mut outgoing: mpsc::Receiver<Outgoing>,
+) -> Result<Infallible, Ending> {
+    loop {
+        match outgoing.recv().await.ok_or(Ending::Gone)? {
+            Outgoing::Frame(frame) => wire.send(frame).await?,
+            Outgoing::Close { error, after } => {
+                sleep(after).await;
+                return Err(Ending::Refused(*error));
+            }
+            Outgoing::Poke { poke, committed_at } => {
+                for (position, frame) in poke.into_frames().enumerate() {
+                    wire.queue(frame).await?;
+                    // A fast link never makes us wait, so a long poke gives way by itself.
+                    if position >= 3 {
+                        tokio::task::yield_now().await;
+                    }
+                }
+                wire.flush().await?;
+                shared.metrics.pokes.add(1);
+                if let Some(Ok(delay)) = committed_at.map(|at| at.elapsed()) {
+                    shared.metrics.delivery_time.record(delay);
+                }
+                member.poke_written().await;
+            }
+        }
+    }
+}
+
+/// Waits for a drain, then for this connection's turn in it.
+async fn drain(shared: &Shared) -> Error {
+    shared.draining.cancelled().await;
+    let pace =
+        Duration::from_secs_f64(shared.metrics.connections.get() as f64 / DRAINED_PER_SECOND);
+    sleep(pace.min(LONGEST_DRAIN).mul_f64(rand::random())).await;
+    let wait = Duration::from_millis(rand::random_range(50..400));
+    Error::retry(Kind::Rehome, "This server is shutting down.", wait)
+}
+
+/// For what passes by itself, or on another worker.
+pub(crate) fn retry_soon(message: &str) -> Error {
+    Error::retry(Kind::Rehome, message, Duration::from_millis(rand::random_range(500..2_000)))
+}

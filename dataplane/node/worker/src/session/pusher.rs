@@ -1,0 +1,124 @@
+//! Forwards a connection's mutations to the app, in order and one call at a time for each group.
+
+use std::sync::Arc;
+
+use syncline_protocol::connect::Connect;
+use syncline_protocol::endpoint::{Cleanup, cleanup_push};
+use syncline_protocol::up::{MutationId, Push};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
+
+use crate::app::AppCaller;
+use crate::hub::{Closer, PushTurn};
+use crate::{Shared, clock};
+
+/// Queued pushes are merged into one call up to these sizes, which common body limits allow.
+const MERGED_MUTATIONS: usize = 100;
+const MERGED_BYTES: usize = 64 << 10;
+/// What a push counts for in the queue, at least.
+const LEAST_BYTES: usize = 512;
+
+struct Queued {
+    push: Push,
+    is_cleanup: bool,
+    room: OwnedSemaphorePermit,
+}
+
+pub(super) struct Pushes {
+    group: Arc<str>,
+    client: Arc<str>,
+    queue: mpsc::UnboundedSender<Box<Queued>>,
+    /// Bytes. When it runs out, the socket is no longer read.
+    room: Arc<Semaphore>,
+    capacity: usize,
+    acknowledged: Option<MutationId>,
+}
+
+pub(super) struct Pusher {
+    queue: mpsc::UnboundedReceiver<Box<Queued>>,
+    closer: Closer,
+}
+
+pub(super) fn queue(connect: &Connect, closer: Closer, largest_frame: usize) -> (Pushes, Pusher) {
+    let capacity = largest_frame.clamp(1 << 20, 1 << 30);
+    let (sender, receiver) = mpsc::unbounded_channel();
+    let pushes = Pushes {
+        group: connect.group.clone(),
+        client: connect.client.clone(),
+        queue: sender,
+        room: Arc::new(Semaphore::new(capacity)),
+        capacity,
+        acknowledged: None,
+    };
+    (pushes, Pusher { queue: receiver, closer })
+}
+
+impl Pushes {
+    pub async fn push(&self, push: Push, bytes: usize) {
+        self.enqueue(push, bytes, false).await;
+    }
+
+    pub async fn forget_results(&mut self, up_to: MutationId) {
+        // The client repeats itself when it sees the results go.
+        if self.acknowledged.as_ref() != Some(&up_to) {
+            let cleanup = Cleanup::UpTo { client: &up_to.client, id: up_to.id };
+            self.enqueue(cleanup_push(&self.group, cleanup, clock::now()), 0, true).await;
+            self.acknowledged = Some(up_to);
+        }
+    }
+
+    pub async fn forget_clients(&self, clients: &[Arc<str>]) {
+        if !clients.is_empty() {
+            let cleanup = Cleanup::Clients { sender: &self.client, clients };
+            let bytes = clients.iter().map(|client| client.len()).sum();
+            self.enqueue(cleanup_push(&self.group, cleanup, clock::now()), bytes, true).await;
+        }
+    }
+
+    async fn enqueue(&self, push: Push, bytes: usize, is_cleanup: bool) {
+        let bytes = bytes.clamp(LEAST_BYTES, self.capacity) as u32;
+        if let Ok(room) = self.room.clone().acquire_many_owned(bytes).await {
+            let _ = self.queue.send(Box::new(Queued { push, is_cleanup, room }));
+        }
+    }
+}
+
+impl Pusher {
+    /// Runs apart from the session, so that what a closing tab sent last still reaches the app.
+    pub fn start(mut self, shared: &Shared, app: Arc<AppCaller>, turn: PushTurn) {
+        shared.sessions.spawn(async move {
+            let mut next = None;
+            loop {
+                if next.is_none() {
+                    next = self.queue.recv().await;
+                }
+                let Some(mut batch) = next else { return };
+                let _turn = turn.lock().await;
+                next = self.merge_into(&mut batch);
+                // A cleanup that fails only leaves a result for the next one to remove.
+                if let (Err(error), false) =
+                    (Box::pin(app.push(&batch.push)).await, batch.is_cleanup)
+                {
+                    return self.closer.close(error).await;
+                }
+            }
+        });
+    }
+
+    /// Returns the first queued push that does not fit.
+    fn merge_into(&mut self, batch: &mut Queued) -> Option<Box<Queued>> {
+        while let Ok(other) = self.queue.try_recv() {
+            let fits = !batch.is_cleanup
+                && !other.is_cleanup
+                && batch.push.push_version == other.push.push_version
+                && batch.push.schema_version == other.push.schema_version
+                && batch.push.mutations.len() + other.push.mutations.len() <= MERGED_MUTATIONS
+                && batch.room.num_permits() + other.room.num_permits() <= MERGED_BYTES;
+            if !fits {
+                return Some(other);
+            }
+            batch.push.mutations.extend(other.push.mutations);
+            batch.room.merge(other.room);
+        }
+        None
+    }
+}

@@ -1,0 +1,111 @@
+//! Reads a client's frames and hands each to the part of the session that it is for.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use syncline_protocol::connect::Connect;
+use syncline_protocol::down::{self, Error, Kind};
+use syncline_protocol::up::{self, InitConnection, Inspect, Message};
+use tokio::sync::{mpsc, oneshot, watch};
+
+use super::pusher::Pushes;
+use super::wire::{Ending, Wire};
+use crate::app::Token;
+use crate::hub::Request;
+use crate::{InspectorAccess, Shared, is_secret};
+
+/// Slows down guessing.
+const WRONG_PASSWORD_DELAY: Duration = Duration::from_millis(500);
+
+pub(super) struct Reader<'a, 'socket> {
+    shared: &'a Shared,
+    wire: &'a Wire<'socket>,
+    user: Option<String>,
+    group: Arc<str>,
+    token: watch::Sender<Token>,
+    init: Option<oneshot::Sender<Box<InitConnection>>>,
+    requests: mpsc::Sender<Request>,
+    pushes: Pushes,
+}
+
+impl<'a, 'socket> Reader<'a, 'socket> {
+    pub fn new(
+        shared: &'a Shared,
+        wire: &'a Wire<'socket>,
+        connect: &Connect,
+        token: watch::Sender<Token>,
+        init: oneshot::Sender<Box<InitConnection>>,
+        requests: mpsc::Sender<Request>,
+        pushes: Pushes,
+    ) -> Self {
+        let (user, group) = (connect.user.clone(), connect.group.clone());
+        Self { shared, wire, user, group, token, init: Some(init), requests, pushes }
+    }
+
+    pub async fn run(&mut self) -> Result<Infallible, Ending> {
+        loop {
+            let frame = self.wire.receive().await?;
+            let text = str::from_utf8(&frame)
+                .map_err(|_| Error::new(Kind::InvalidMessage, "A frame is not UTF-8 text."))?;
+            match up::parse(text)? {
+                Message::Ping => self.wire.send(down::PONG).await?,
+                message => Box::pin(self.dispatch(message, frame.len())).await?,
+            }
+            // Frames that are already buffered would otherwise keep the task for ever.
+            tokio::task::coop::consume_budget().await;
+        }
+    }
+
+    pub async fn initialise(&mut self, init: Box<InitConnection>) -> Result<(), Ending> {
+        let twice = || Error::new(Kind::InvalidMessage, "initConnection was sent twice.");
+        let sender = self.init.take().ok_or_else(twice)?;
+        self.pushes.forget_clients(&init.deleted.ids.0).await;
+        sender.send(init).map_err(|_| Ending::Gone)
+    }
+
+    async fn dispatch(&mut self, message: Message, bytes: usize) -> Result<(), Ending> {
+        match message {
+            Message::InitConnection(init) => self.initialise(init).await?,
+            Message::ChangeDesiredQueries(change) => self.request(Request::Desire(change)).await,
+            Message::DeleteClients(clients) => {
+                self.pushes.forget_clients(&clients.ids.0).await;
+                self.request(Request::DeleteClients(clients.ids.0)).await;
+            }
+            Message::Push(push) if push.group != self.group => {
+                let message = "The push names another client group than its connection.";
+                return Err(Error::new(Kind::InvalidPush, message).into());
+            }
+            Message::Push(push) => self.pushes.push(push, bytes).await,
+            Message::AckMutationResponses(id) => self.pushes.forget_results(id).await,
+            Message::UpdateAuth(update) => {
+                let new = Token::new(Some(&update.auth), self.user.as_deref())?;
+                self.token.send_if_modified(|token| std::mem::replace(token, new.clone()) != new);
+            }
+            Message::Inspect(inspect) => self.inspect(inspect).await,
+            Message::Ping | Message::Ignored => {}
+        }
+        Ok(())
+    }
+
+    async fn inspect(&self, inspect: Inspect) {
+        let offered = inspect.value.as_ref().and_then(|value| value.as_str());
+        let allowed = match (&self.shared.config.inspector, offered) {
+            (InspectorAccess::Open, _) => true,
+            (InspectorAccess::Password(password), Some(offered)) => {
+                let right = is_secret(password, offered);
+                if !right {
+                    tokio::time::sleep(WRONG_PASSWORD_DELAY).await;
+                }
+                right
+            }
+            _ => false,
+        };
+        self.request(Request::Inspect { inspect: Box::new(inspect), allowed }).await;
+    }
+
+    async fn request(&self, request: Request) {
+        // The receiver goes only when the session ends.
+        let _ = self.requests.send(request).await;
+    }
+}

@@ -1,0 +1,115 @@
+//! From an HTTP request to a session, and from its ending to a closed socket.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::body::Body;
+use axum::extract::{Request, State};
+use axum::response::{IntoResponse, Response};
+use http::header::{SEC_WEBSOCKET_EXTENSIONS, SEC_WEBSOCKET_PROTOCOL};
+use http::{HeaderMap, StatusCode};
+use hyper::upgrade::OnUpgrade;
+use hyper_util::rt::TokioIo;
+use syncline_protocol::connect::Connect;
+use syncline_protocol::down::Error;
+use tokio::io::AsyncWriteExt;
+use tokio::time::timeout;
+use yawc::close::CloseCode;
+use yawc::{DeflatePool, Options, Role, WebSocket};
+
+use super::wire::{Ending, Wire};
+use crate::{Config, Shared};
+
+/// How long a closing socket may take to hear why.
+const LINGER: Duration = Duration::from_secs(5);
+
+pub(crate) fn socket_options(config: &Config) -> Options {
+    // The library refuses a payload that reaches its limit, not only one that passes it.
+    let limit = config.max_frame_bytes.saturating_add(1);
+    let options = Options::default()
+        .with_limits(limit, limit)
+        .with_read_buffer_capacity(1 << 10)
+        .with_write_buffer_capacity(1 << 10)
+        .with_backpressure_boundary(64 << 10);
+    if !config.compression {
+        return options.without_compression();
+    }
+    // Without context takeover, idle sockets hold no compressor of their own.
+    let options = options.with_low_latency_compression().with_deflate_pool(DeflatePool::new(8));
+    options.server_no_context_takeover().client_no_context_takeover()
+}
+
+/// Upgrades even a request that will be refused, because the client cannot see HTTP statuses.
+pub(crate) async fn connect(State(shared): State<Arc<Shared>>, mut request: Request) -> Response {
+    // The one exception, which has the gateway try another worker.
+    if shared.draining.is_cancelled() {
+        return (StatusCode::SERVICE_UNAVAILABLE, "This server is shutting down.\n")
+            .into_response();
+    }
+    let upgrade = hyper::upgrade::on(&mut request);
+    let Ok((response, _)) = WebSocket::upgrade_with_options(&mut request, shared.socket.clone())
+    else {
+        return (StatusCode::UPGRADE_REQUIRED, "This is a WebSocket for Zero clients.\n")
+            .into_response();
+    };
+    let mut response = response.map(|_| Body::empty());
+    let (request, _) = request.into_parts();
+    let protocol = request.headers.get(SEC_WEBSOCKET_PROTOCOL);
+    response.headers_mut().extend(protocol.map(|value| (SEC_WEBSOCKET_PROTOCOL, value.clone())));
+    let agreed = response.headers().get(SEC_WEBSOCKET_EXTENSIONS);
+    let agreed = agreed.and_then(|value| value.to_str().ok()).map(str::to_owned);
+
+    let version = request.uri.path().rsplit('/').nth(1).unwrap_or_default();
+    let query = request.uri.query().unwrap_or_default();
+    let connect = Connect::parse(version, query, protocol.map(|value| value.as_bytes()));
+    shared.sessions.spawn(serve(shared.clone(), upgrade, agreed, connect, request.headers));
+    response
+}
+
+async fn serve(
+    shared: Arc<Shared>,
+    upgrade: OnUpgrade,
+    extensions: Option<String>,
+    connect: Result<Connect, Error>,
+    headers: HeaderMap,
+) {
+    let Ok(mut io) = upgrade.await.map(TokioIo::new) else { return };
+    let (extensions, options) = (extensions.as_deref(), shared.socket.clone());
+    let socket = WebSocket::from_stream_with_extensions(&mut io, Role::Server, extensions, options);
+    let Ok(wire) = socket.map(|socket| Wire::new(socket, &shared.metrics.sent_bytes)) else {
+        return;
+    };
+
+    shared.metrics.connections.add(1);
+    let ending = match connect {
+        Ok(connect) => super::run(&shared, &wire, connect, headers).await,
+        Err(error) => error.into(),
+    };
+    shared.metrics.connections.subtract(1);
+
+    let _ = timeout(LINGER, say_why(&shared, &wire, &ending)).await;
+    drop(wire);
+    // Closing with input unread would reset the connection, and the client would lose the reason.
+    if io.shutdown().await.is_ok() && !matches!(ending, Ending::Gone) {
+        let _ = timeout(LINGER, Box::pin(tokio::io::copy(&mut io, &mut tokio::io::sink()))).await;
+    }
+}
+
+async fn say_why(shared: &Shared, wire: &Wire<'_>, ending: &Ending) {
+    match ending {
+        Ending::Gone => drop(wire.flush().await),
+        Ending::FrameTooLarge => {
+            shared.metrics.count_error("FrameTooLarge".into());
+            wire.close(CloseCode::Size).await;
+        }
+        Ending::Refused(error) => {
+            tracing::debug!(kind = ?error.kind, "closing a connection");
+            shared.metrics.count_error(format!("{:?}", error.kind));
+            // After half a message, only a close frame is still valid.
+            if !wire.is_mid_message() {
+                let _ = wire.queue(error.frame()).await;
+            }
+            wire.close(CloseCode::Normal).await;
+        }
+    }
+}
