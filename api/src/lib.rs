@@ -42,12 +42,14 @@ pub struct Api {
     check_upstream: UpstreamCheck,
     passwords: accounts::Passwords,
     wakeups: Arc<agents::Wakeups>,
+    /// Ends background work and answers waiting polls.
     stop: CancellationToken,
 }
 
 impl Api {
-    /// Connects and migrates. `stop` ends background work and answers waiting polls.
-    pub async fn start(config: Config, stop: CancellationToken) -> Result<Self, sqlx::Error> {
+    /// Connects and migrates.
+    pub async fn start(config: Config) -> Result<Self, sqlx::Error> {
+        let stop = CancellationToken::new();
         let db = PgPoolOptions::new().connect(config.database_url.expose()).await?;
         sqlx::migrate!().run(&db).await?;
         let wakeups = agents::Wakeups::listen(PgListener::connect_with(&db).await?, &stop).await?;
@@ -59,6 +61,12 @@ impl Api {
             wakeups,
             stop,
         })
+    }
+
+    /// Lets operations in progress finish, then leaves the database.
+    pub async fn close(&self) {
+        self.stop.cancel();
+        self.db.close().await;
     }
 
     /// The REST API, under `/v1`.

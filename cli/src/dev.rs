@@ -71,7 +71,7 @@ async fn serve(
     stop: CancellationToken,
 ) -> anyhow::Result<()> {
     let url = format!("http://{}", listener.local_addr()?);
-    let api = start_api(dir, postgres, stop.clone()).await?;
+    let api = start_api(dir, postgres).await?;
     let token = syncline_api::locations::register(&api, LOCATION, &format!("{url}/{{id}}")).await?;
 
     let key_file = dir.join("agent.key");
@@ -100,10 +100,12 @@ async fn serve(
     stop.run_until_cancelled(agent::run(control, Some(token), agent_end)).await;
     gateway.drain(Duration::ZERO).await;
     stop_driver.cancel();
-    Ok(driver.await?)
+    driver.await?;
+    api.close().await;
+    Ok(())
 }
 
-async fn start_api(dir: &Path, db: &Postgres, stop: CancellationToken) -> anyhow::Result<Api> {
+async fn start_api(dir: &Path, db: &Postgres) -> anyhow::Result<Api> {
     let key_file = dir.join("secrets.key");
     let keyring = Keyring::parse(&files::keep_secret(&key_file, Keyring::generate_key)?)
         .map_err(|cause| anyhow!("{} is damaged: {cause}", key_file.display()))?;
@@ -112,7 +114,7 @@ async fn start_api(dir: &Path, db: &Postgres, stop: CancellationToken) -> anyhow
         keyring,
         check_upstream: |url| url.parse::<ConnectOptions>().map(drop).map_err(|e| e.to_string()),
     };
-    Api::start(config, stop).await.context("cannot set up the control plane's database")
+    Api::start(config).await.context("cannot set up the control plane's database")
 }
 
 fn greeting(url: &str, dir: &Path) -> String {

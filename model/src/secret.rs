@@ -3,7 +3,7 @@ use serde::{Deserialize, Serialize, Serializer};
 
 /// Text that `Debug` hides. It does serialise, so keep it out of the types that are shown.
 #[derive(Clone, Debug, Deserialize, utoipa::ToSchema)]
-#[schema(value_type = String, format = Password)]
+#[schema(value_type = String, format = Password, description = "A secret.")]
 pub struct Secret(SecretString);
 
 impl Secret {

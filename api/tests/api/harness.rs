@@ -7,7 +7,6 @@ use syncline_api::{Api, Config, Keyring, locations};
 use syncline_local_postgres::Postgres;
 use syncline_model::Secret;
 use tokio::net::TcpListener;
-use tokio_util::sync::CancellationToken;
 
 pub const UPSTREAM: &str = "postgres://app:marker-password@db.test/app";
 pub const PASSWORD: &str = "marker-passphrase";
@@ -41,7 +40,7 @@ impl Server {
             keyring: Keyring::parse(key).unwrap(),
             check_upstream: |url| if url.is_empty() { Err("it is empty".into()) } else { Ok(()) },
         };
-        let api = Api::start(config, CancellationToken::new()).await.unwrap();
+        let api = Api::start(config).await.unwrap();
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let url = format!("http://{}", listener.local_addr().unwrap());
         tokio::spawn(axum::serve(listener, api.router()).into_future());
