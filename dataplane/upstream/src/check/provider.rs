@@ -65,7 +65,9 @@ impl Provider {
             Self::Azure => format!("Set the server parameter {name} to {value}, then restart."),
             Self::Neon => format!("Ask Neon's support to set {name} to {value}."),
             Self::Supabase => {
-                format!("Run: supabase postgres-config update --config {name}={value}")
+                format!(
+                    "Run: supabase --experimental postgres-config update --config {name}={value}"
+                )
             }
             Self::Other => format!("ALTER SYSTEM SET {name} = {value}; -- then restart Postgres"),
         }

@@ -2,6 +2,7 @@
 
 mod check;
 mod dialing;
+mod grants;
 mod mutation;
 mod pooler;
 mod streaming;

@@ -182,6 +182,14 @@ async fn home_made_certificates_work_as_they_do_with_libpq() {
     ];
     expect(&db, &cases).await;
 
+    certificates.openssl(
+        "x509 -req -in wildcard.csr -CA ca.crt -CAkey ca.key -days 0 -extfile extensions \
+         -out wildcard.crt",
+    );
+    tokio::time::sleep(std::time::Duration::from_secs(2)).await;
+    let db = certificates.install(db, "wildcard", rules).await;
+    expect(&db, &[(&(trusting("ca.crt") + " host=a.pool.test"), "Tls(Expired)")]).await;
+
     certificates.issue("bare", "db.test", None);
     let db = certificates.install(db, "bare", rules).await;
     expect(&db, &[("sslmode=require channel_binding=require", ENCRYPTED)]).await;

@@ -69,7 +69,7 @@ async fn every_type_has_one_value_by_copy_and_by_stream() {
     let [integer, float, json] = [Type::INT8, Type::FLOAT8, Type::JSONB].map(builtin);
     let [instant, time, text] = [builtin(Type::TIMESTAMPTZ), builtin(Type::TIMETZ), PgType::TEXT];
     let deep = "[".repeat(5000) + &"]".repeat(5000);
-    let huge = "é\t".repeat(50_000_000 / 3);
+    let huge = "é".repeat(25_000_000) + "\t";
     let uuid = "a0eebc99-9c0b-4ef8-bb6d-6bb9bd380a11";
     let cases = [
         ("true", builtin(Type::BOOL), Bool(true)),
@@ -101,7 +101,7 @@ async fn every_type_has_one_value_by_copy_and_by_stream() {
         (r"E'\\N\t\n\r\b\f\x0b'", builtin(Type::TEXT), Text("\\N\t\n\r\x08\x0c\x0b")),
         ("'a'::char(3)", builtin(Type::BPCHAR), Text("a  ")),
         ("''::varchar", builtin(Type::VARCHAR), Text("")),
-        (r"repeat(E'é\t', 50000000 / 3)", text, Text(&huge)),
+        (r"repeat('é', 25000000) || E'\t'", text, Text(&huge)),
         (&format!("'{uuid}'::uuid"), builtin(Type::UUID), Text(uuid)),
         ("'10.0.0.1/8'::inet", builtin(Type::INET), Text("10.0.0.1/8")),
         ("'10/8'::cidr", builtin(Type::CIDR), Text("10.0.0.0/8")),
