@@ -41,6 +41,7 @@ impl Wakeups {
                 }
                 // It has reconnected, and notices were lost meanwhile.
                 Ok(None) => self.wake_all(),
+                Err(sqlx::Error::PoolClosed) => return,
                 Err(error) => {
                     tracing::warn!(%error, "cannot listen for changes");
                     tokio::time::sleep(Duration::from_secs(1)).await;
