@@ -61,10 +61,11 @@ pub fn summarise(coordinator: &Health, workers: &[&Health]) -> (Phase, Option<St
     if let Some(Health::Down(cause)) = workers.iter().find(|w| matches!(w, Health::Down(_))) {
         return with(Phase::Degraded, format!("A worker {cause}. It is being restarted."));
     }
-    if ready == 0 {
-        return with(Phase::Syncing, "The workers are catching up.".into());
-    }
     let serving = || workers.iter().filter_map(|worker| worker.status()?.serving.as_ref());
+    if ready == 0 {
+        let why = serving().find_map(why_stale).unwrap_or_default();
+        return with(Phase::Syncing, format!("The workers are catching up{why}."));
+    }
     if let Some(fault) = serving().find_map(serving_fault) {
         return with(Phase::Degraded, fault);
     }
@@ -90,13 +91,16 @@ fn copying(progress: Option<&CopyProgress>) -> String {
 
 fn serving_fault(serving: &ServingStatus) -> Option<String> {
     if let Some(seconds) = serving.stale_seconds.filter(|&seconds| seconds >= STALE_SECONDS) {
-        return Some(format!(
-            "A worker cannot reach the coordinator. Its data is {seconds} s old."
-        ));
+        let why = why_stale(serving).unwrap_or_default();
+        return Some(format!("A worker serves data that is {seconds} s old{why}."));
     }
     let EndpointFailure { endpoint, status, .. } = serving.failing_endpoints.first()?;
     let fault = status.map_or("does not answer".into(), |status| format!("answers HTTP {status}"));
     Some(format!("The app's {endpoint} endpoint {fault}. Check the app and `{endpoint}_url`."))
+}
+
+fn why_stale(serving: &ServingStatus) -> Option<String> {
+    serving.stale_reason.as_ref().map(|reason| format!(" ({reason})"))
 }
 
 fn schema_advice(serving: &ServingStatus) -> Option<String> {
@@ -134,7 +138,11 @@ mod tests {
         use ReplicationPhase::*;
         let (starting, down) = (Health::Starting, Health::Down("does not answer".into()));
         let (streaming, ready) = (coordinator(Streaming, None), worker(ServingStatus::default()));
-        let stale = worker(ServingStatus { stale_seconds: Some(60), ..Default::default() });
+        let stale = worker(ServingStatus {
+            stale_seconds: Some(60),
+            stale_reason: Some("the disk is full".into()),
+            ..Default::default()
+        });
         let failure = EndpointFailure { endpoint: "query".into(), status: Some(500), failures: 3 };
         let failing =
             worker(ServingStatus { failing_endpoints: vec![failure], ..Default::default() });
@@ -147,7 +155,7 @@ mod tests {
             (&coordinator(Copying, None), &starting, Phase::Syncing, "Copying"),
             (&streaming, &starting, Phase::Syncing, "catching up"),
             (&streaming, &down, Phase::Degraded, "worker does not answer"),
-            (&streaming, &stale, Phase::Degraded, "60 s old"),
+            (&streaming, &stale, Phase::Degraded, "60 s old (the disk is full)"),
             (&streaming, &failing, Phase::Degraded, "query endpoint answers HTTP 500"),
             (&coordinator(Streaming, Some(false)), &ready, Phase::Ready, "It is off."),
         ] {

@@ -94,7 +94,9 @@ impl Cluster {
 
     /// A node whose plan changed is stopped here, and started by the pass that follows its end.
     fn reconcile(&mut self, keys: &Keys) {
-        let plans = plan::nodes(&self.desired, keys);
+        let coordinator = self.nodes.get(COORDINATOR).filter(|node| !node.stop.is_cancelled());
+        let coordinator = coordinator.and_then(|node| node.state.borrow().address);
+        let plans = plan::nodes(&self.desired, keys, coordinator);
         for (name, node) in &self.nodes {
             if plans.get(name) != Some(&node.plan) {
                 node.stop.cancel();
@@ -139,9 +141,9 @@ impl Cluster {
     /// Tells the gateway before the control plane, so that `ready` means reachable.
     fn publish(&mut self) {
         let current = self.nodes.iter().filter(|(_, node)| !node.stop.is_cancelled());
-        let states: BTreeMap<String, NodeState> =
+        let mut states: BTreeMap<String, NodeState> =
             current.map(|(name, node)| (name.clone(), node.state.borrow().clone())).collect();
-        let coordinator = states.get(COORDINATOR).cloned().unwrap_or_default();
+        let coordinator = states.remove(COORDINATOR).unwrap_or_default();
         let ready = states.iter().filter(|(_, state)| state.health.is_ready());
         let workers: Vec<_> = ready
             .filter_map(|(name, state)| {
@@ -208,9 +210,15 @@ impl Cluster {
         self.report(Observed::Removed { leftovers });
     }
 
+    /// The coordinator goes last, so that draining workers stay current.
     async fn stop_nodes(&mut self) {
-        std::mem::take(&mut self.nodes).values().for_each(|node| node.stop.cancel());
-        while self.tasks.join_next().await.is_some() {}
+        loop {
+            let last = self.nodes.len() == 1;
+            let due = self.nodes.iter().filter(|(name, _)| last || *name != COORDINATOR);
+            due.for_each(|(_, node)| node.stop.cancel());
+            let Some(Ok(name)) = self.tasks.join_next().await else { return };
+            self.nodes.remove(&name);
+        }
     }
 }
 

@@ -1,12 +1,12 @@
 //! Which processes a cluster needs, and with what settings. No I/O.
 
 use std::collections::BTreeMap;
+use std::net::SocketAddr;
 
 use syncline_model::Secret;
 use syncline_model::agent::DesiredCluster;
 
-/// The node that reads Postgres. Here it also serves the clients.
-pub const COORDINATOR: &str = "engine";
+pub const COORDINATOR: &str = "coordinator";
 
 /// A process is restarted when its plan changes.
 #[derive(Clone, Debug, PartialEq)]
@@ -25,15 +25,30 @@ pub struct Keys {
     pub admin_password: Secret,
 }
 
-/// By name.
-pub fn nodes(desired: &DesiredCluster, keys: &Keys) -> BTreeMap<String, NodePlan> {
-    let engine = NodePlan { role: "engine", env: environment(desired, keys) };
-    BTreeMap::from([(COORDINATOR.into(), engine)])
+/// By name. Workers join the plan once the coordinator has an address.
+pub fn nodes(
+    desired: &DesiredCluster,
+    keys: &Keys,
+    coordinator: Option<SocketAddr>,
+) -> BTreeMap<String, NodePlan> {
+    let mut env = environment(desired, keys);
+    let mut nodes =
+        BTreeMap::from([(COORDINATOR.into(), NodePlan { role: "coordinator", env: env.clone() })]);
+    if let Some(address) = coordinator {
+        env.insert("SYNCLINE_COORDINATOR_URL", Secret::new(format!("http://{address}")));
+        let worker = NodePlan { role: "worker", env };
+        nodes.extend(worker_names(desired).map(|name| (name, worker.clone())));
+    }
+    nodes
 }
 
 /// Of every node that the cluster has once it is up.
-pub fn names(_: &DesiredCluster) -> impl Iterator<Item = String> + use<> {
-    [COORDINATOR.into()].into_iter()
+pub fn names(desired: &DesiredCluster) -> impl Iterator<Item = String> + use<> {
+    worker_names(desired).chain([COORDINATOR.into()])
+}
+
+fn worker_names(desired: &DesiredCluster) -> impl Iterator<Item = String> + use<> {
+    (0..desired.spec.workers.min.max(1)).map(|n| format!("worker-{n}"))
 }
 
 pub fn environment(desired: &DesiredCluster, keys: &Keys) -> Env {

@@ -97,15 +97,16 @@ impl Rig {
 async fn nodes_get_secrets_in_a_clean_environment_and_end_with_the_driver() {
     let mut rig = Rig::start().await;
     rig.apply(&cluster("a")).await;
-    let env = rig.read("a.engine.env");
-    assert!(env.starts_with("arguments=engine\n"));
+    let env = rig.read("a.worker-0.env");
+    assert!(env.starts_with("arguments=worker\n"));
     assert!(env.contains(&format!("ZERO_UPSTREAM_DB={UPSTREAM}\n")));
+    assert!(env.contains(&format!("SYNCLINE_COORDINATOR_URL=http://{}\n", rig.read("address"))));
     assert!(!env.contains("CARGO"), "{env}");
 
     rig.stop.cancel();
     (&mut rig.driver).await.unwrap();
-    assert!(!rig.runs("a.engine"));
-    assert!(rig.path("clusters/a/engine").exists());
+    assert!(!rig.runs("a.coordinator") && !rig.runs("a.worker-0"));
+    assert!(rig.path("clusters/a/worker-0").exists());
 }
 
 #[tokio::test]
@@ -113,32 +114,52 @@ async fn a_dead_node_is_restarted_on_its_port_even_without_the_control_plane() {
     let mut rig = Rig::start().await;
     rig.apply(&cluster("a")).await;
     rig.agent = syncline_operator::link().0;
-    let coordinator = rig.pid("a.engine");
+    let (coordinator, worker) = (rig.pid("a.coordinator"), rig.pid("a.worker-0"));
     kill_process(coordinator.unwrap(), Signal::KILL).unwrap();
-    eventually(|| rig.runs("a.engine") && rig.pid("a.engine") != coordinator).await;
+    eventually(|| rig.runs("a.coordinator") && rig.pid("a.coordinator") != coordinator).await;
     let listen = format!("SYNCLINE_LISTEN={}\n", rig.read("address"));
-    assert!(rig.read("a.engine.env").contains(&listen));
-    eventually(|| rig.routes.borrow()["a"].workers.len() == 1).await;
+    assert!(rig.read("a.coordinator.env").contains(&listen));
+    assert_eq!(rig.pid("a.worker-0"), worker);
+    assert_eq!(rig.routes.borrow()["a"].workers.len(), 1);
 }
 
 #[tokio::test]
 async fn a_node_that_cannot_start_gives_its_reason_and_recovers() {
     let mut rig = Rig::start().await;
-    fs::write(rig.path("a.engine.broken"), "").unwrap();
+    fs::write(rig.path("a.worker-0.broken"), "").unwrap();
     rig.agent.desired.send(cluster("a")).unwrap();
     let reason = rig.status(|status| status.phase == Phase::Degraded).await.reason.unwrap();
     assert!(reason.contains("the disk is on fire"), "{reason}");
     assert_eq!(rig.routes.borrow()["a"].workers, []);
     rig.apply(&cluster("b")).await;
-    fs::remove_file(rig.path("a.engine.broken")).unwrap();
+    fs::remove_file(rig.path("a.worker-0.broken")).unwrap();
     eventually(|| rig.routes.borrow()["a"].workers.len() == 1).await;
+}
+
+#[tokio::test]
+async fn scaling_touches_only_the_workers_that_come_or_go() {
+    let (mut rig, mut desired) = (Rig::start().await, cluster("a"));
+    rig.apply(&desired).await;
+    let pids = |rig: &Rig| [rig.pid("a.coordinator"), rig.pid("a.worker-0")];
+    let before = pids(&rig);
+    for (min, routed) in [(3, 3), (0, 1)] {
+        (desired.generation, desired.spec.workers.min) = (desired.generation + 1, min);
+        rig.apply(&desired).await;
+        assert_eq!(rig.routes.borrow()["a"].workers.len(), routed);
+    }
+    eventually(|| !rig.runs("a.worker-2") && !rig.path("clusters/a/worker-2").exists()).await;
+    assert_eq!(pids(&rig), before);
+
+    (desired.generation, desired.spec.query_url) = (9, "https://app.test/new".into());
+    rig.apply(&desired).await;
+    assert!(rig.read("a.worker-0.env").contains("ZERO_QUERY_URL=https://app.test/new\n"));
 }
 
 #[tokio::test]
 async fn a_new_connection_string_leaves_no_slot_behind_the_old_one() {
     let (mut rig, mut desired) = (Rig::start().await, cluster("a"));
     rig.apply(&desired).await;
-    let replica = rig.path("clusters/a/engine/replica");
+    let replica = rig.path("clusters/a/coordinator/replica");
     fs::write(&replica, "").unwrap();
     (desired.generation, desired.secrets.upstream_url) = (2, Secret::new("postgres://two"));
     rig.apply(&desired).await;
@@ -159,7 +180,7 @@ async fn a_tombstone_removes_one_cluster_and_reports_what_it_could_not() {
     rig.apply(&cluster("a")).await;
     rig.apply(&cluster("b")).await;
     assert_eq!(rig.remove("a").await, None);
-    assert!(!rig.runs("a.engine") && rig.runs("b.engine"));
+    assert!(!rig.runs("a.coordinator") && !rig.runs("a.worker-0") && rig.runs("b.worker-0"));
     assert!(!rig.path("clusters/a").exists() && !rig.routes.borrow().contains_key("a"));
 
     fs::write(rig.path("unreachable"), "").unwrap();
