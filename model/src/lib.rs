@@ -1,5 +1,6 @@
 //! Types that cross a process boundary.
 
+pub mod address;
 pub mod agent;
 pub mod cluster;
 pub mod node;
