@@ -11,7 +11,7 @@ use crate::up::MutationId;
 
 pub const PONG: &str = r#"["pong",{}]"#;
 
-/// What the client does about each is in `docs/compatibility.md`.
+/// What the client does about each is in `docs/clients.md`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 pub enum Kind {
     Rehome,

@@ -8,7 +8,7 @@ use serde_json::value::RawValue;
 use serde_json::{Value as Json, json};
 
 use crate::down::{Call, Error, QueryError, QueryErrorKind};
-use crate::up::{Mutation, NamedQuery, Push};
+use crate::up::{Mutation, MutationId, NamedQuery, Push};
 
 /// The largest AST, as JSON.
 pub const MAX_AST_BYTES: usize = 1 << 20;
@@ -45,6 +45,9 @@ struct Reply<'a> {
     message: Option<String>,
     details: Option<Json>,
     status: Option<u16>,
+    /// Those of the push that did not run.
+    #[serde(rename = "mutationIDs")]
+    unprocessed: Option<Vec<MutationId>>,
 }
 
 #[derive(Deserialize)]
@@ -134,6 +137,8 @@ pub fn push_reply(body: &[u8], call: &Call) -> Result<Caller, Error> {
 impl Reply<'_> {
     /// Relays a failure in a form that the client accepts, whatever form the app gave it.
     fn into_failure(self, call: &Call, endpoint: &str) -> Error {
+        let narrowed = self.unprocessed.filter(|_| matches!(call, Call::Push(_))).map(Call::Push);
+        let call = narrowed.as_ref().unwrap_or(call);
         let failed = self.kind.as_ref().is_some_and(|kind| kind.ends_with("Failed"));
         let Some(reason) = self.reason.filter(|_| failed).or(self.error) else {
             let message = format!(

@@ -1,7 +1,7 @@
 //! Client schemas by hash. A client sends its own only once, so they are kept in Postgres, where
 //! they outlive every disk of ours.
 
-use std::collections::HashSet;
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,10 +9,12 @@ use parking_lot::Mutex;
 use syncline_link::{Origin, Records, Unavailable};
 use syncline_query::ClientSchema;
 use tokio::runtime::Handle;
+use tokio_util::sync::CancellationToken;
 
 /// Bounds what clients can have this process write to the customer's database.
 const MOST_SAVED: usize = 1_000;
-const SAVE_RETRY: Duration = Duration::from_secs(5);
+const FIRST_RETRY: Duration = Duration::from_millis(250);
+const LONGEST_RETRY: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Default)]
 pub(crate) struct Schema {
@@ -37,7 +39,8 @@ pub(crate) struct Schemas {
     origin: Origin,
     records: Records,
     runtime: Handle,
-    saved: Mutex<HashSet<u64>>,
+    /// Each token is cancelled once its schema is in Postgres.
+    saved: Mutex<HashMap<u64, CancellationToken>>,
 }
 
 impl Schemas {
@@ -58,18 +61,36 @@ impl Schemas {
         Ok(json.and_then(|json| Schema::parse(json.as_bytes(), hash)).unwrap_or_default())
     }
 
-    /// Stores a schema that fits the replica, in the background.
-    pub fn keep(&self, schema: &Schema) {
-        let Some(Ok(json)) = schema.declared.as_ref().map(serde_json::to_string) else { return };
+    pub fn is_saved(&self, schema: &Schema) -> bool {
+        self.saved.lock().get(&schema.hash).is_some_and(CancellationToken::is_cancelled)
+    }
+
+    /// Stores a schema that fits the replica. That goes on whether or not the caller waits for it.
+    pub fn keep(&self, schema: &Schema) -> impl Future<Output = ()> + use<> {
+        let saving = self.start_saving(schema);
+        async move {
+            if let Some(saving) = saving {
+                saving.cancelled().await;
+            }
+        }
+    }
+
+    fn start_saving(&self, schema: &Schema) -> Option<CancellationToken> {
+        let json = serde_json::to_string(schema.declared.as_ref()?).ok()?;
         self.records.put(schema.hash, json.clone().into());
         let mut saved = self.saved.lock();
-        if saved.len() < MOST_SAVED && saved.insert(schema.hash) {
+        if saved.len() < MOST_SAVED && !saved.contains_key(&schema.hash) {
             let (origin, hash) = (self.origin.clone(), schema.hash);
+            let done = saved.entry(hash).or_default().clone();
             self.runtime.spawn(async move {
+                let mut wait = FIRST_RETRY;
                 while origin.save_schema(hash, json.clone()).await.is_err() {
-                    tokio::time::sleep(SAVE_RETRY).await;
+                    tokio::time::sleep(wait).await;
+                    wait = LONGEST_RETRY.min(wait * 2);
                 }
+                done.cancel();
             });
         }
+        saved.get(&schema.hash).cloned()
     }
 }

@@ -11,6 +11,8 @@ use crate::record::{Owner, Recorded};
 
 /// The most queries that one group's tabs may have together.
 pub(crate) const MAX_QUERIES: usize = 2_000;
+/// The most bytes that their arguments may have.
+pub(super) const MAX_ARGUMENT_BYTES: usize = 4 << 20;
 /// Past this many tabs, a query forgets the one that has had it longest.
 const MAX_OWNERS: usize = 200;
 
@@ -54,18 +56,14 @@ impl Desires {
     /// Applies one tab's patch, and returns the queries for which there is no room.
     pub fn patch(&mut self, client: &Arc<str>, ops: Vec<QueryOp>, now: Millis) -> Vec<NamedQuery> {
         self.known.insert(client.clone());
-        let mut refused = Vec::new();
-        for op in ops {
+        let last_clear = ops.iter().rposition(|op| matches!(op, QueryOp::Clear));
+        let mut added = Vec::new();
+        for op in ops.into_iter().skip(last_clear.unwrap_or(0)) {
             match op {
                 QueryOp::Put { query, ttl } => {
-                    let owner = Owner {
-                        client: client.clone(),
-                        ttl: ttl.as_millis() as u64,
-                        expires_at: None,
-                    };
-                    if !self.own(&query, owner) {
-                        refused.push(query);
-                    }
+                    let ttl = ttl.as_millis() as u64;
+                    self.own(&query, Owner { client: client.clone(), ttl, expires_at: None });
+                    added.push(query.id);
                 }
                 QueryOp::Delete(id) => {
                     let owners = self.by_id.get_mut(&id).into_iter().flat_map(|d| &mut d.owners);
@@ -74,7 +72,7 @@ impl Desires {
                 QueryOp::Clear => self.release_clients(|other| other == &**client, now),
             }
         }
-        refused
+        self.trim(added)
     }
 
     pub fn release_clients(&mut self, gone: impl Fn(&str) -> bool, now: Millis) {
@@ -96,10 +94,7 @@ impl Desires {
         self.iter().flat_map(|desire| &desire.owners).filter_map(|owner| owner.expires_at).min()
     }
 
-    fn own(&mut self, query: &NamedQuery, mut owner: Owner) -> bool {
-        if !self.by_id.contains_key(&query.id) && !self.make_room() {
-            return false;
-        }
+    fn own(&mut self, query: &NamedQuery, mut owner: Owner) {
         let new = || Desire { query: query.clone(), owners: Vec::with_capacity(1) };
         let desire = self.by_id.entry(query.id.clone()).or_insert_with(new);
         desire.query = query.clone();
@@ -109,18 +104,37 @@ impl Desires {
             desire.owners.remove(0);
         }
         desire.owners.push(owner);
-        true
     }
 
-    /// A full group gives up the released query that would expire first.
-    fn make_room(&mut self) -> bool {
-        if self.by_id.len() < MAX_QUERIES {
-            return true;
+    /// Brings the group within its limits. Released queries go first, in the order they would
+    /// expire; then the latest of those `added`, which are returned; then any.
+    fn trim(&mut self, added: Vec<Arc<str>>) -> Vec<NamedQuery> {
+        let size = |desire: &Desire| desire.query.args.get().len();
+        let mut bytes: usize = self.iter().map(size).sum();
+        if self.by_id.len() <= MAX_QUERIES && bytes <= MAX_ARGUMENT_BYTES {
+            return Vec::new();
         }
-        let expiry =
-            |desire: &Desire| desire.owners.iter().try_fold(0, |at, o| Some(o.expires_at?.max(at)));
-        let first = self.iter().filter_map(|d| Some((expiry(d)?, d.query.id.clone()))).min();
-        first.is_some_and(|(_, id)| self.by_id.remove(&id).is_some())
+        let expiry = |d: &Desire| d.owners.iter().try_fold(0, |at, o| Some(o.expires_at?.max(at)));
+        let mut released: Vec<(Millis, Arc<str>)> =
+            self.iter().filter_map(|d| Some((expiry(d)?, d.query.id.clone()))).collect();
+        released.sort_unstable();
+        // One that could never fit must not push others out.
+        let oversized = self.iter().filter(|d| size(d) > MAX_ARGUMENT_BYTES);
+        let order: Vec<Arc<str>> = (oversized.map(|desire| desire.query.id.clone()))
+            .chain(released.into_iter().map(|entry| entry.1))
+            .chain(added.into_iter().rev())
+            .chain(self.by_id.keys().cloned())
+            .collect();
+        let mut refused = Vec::new();
+        for id in order {
+            if self.by_id.len() <= MAX_QUERIES && bytes <= MAX_ARGUMENT_BYTES {
+                break;
+            }
+            let Some(desire) = self.by_id.remove(&id) else { continue };
+            bytes -= size(&desire);
+            refused.extend(expiry(&desire).is_none().then_some(desire.query));
+        }
+        refused
     }
 }
 
@@ -187,5 +201,15 @@ mod tests {
             desires.patch(&tab, vec![QueryOp::Delete("7".into()), put("x", 0), put("y", 0)], 0);
         assert_eq!(refused.iter().map(|query| &*query.id).collect::<Vec<_>>(), ["y"]);
         assert!(desires.get("7").is_none() && desires.get("x").is_some());
+    }
+
+    #[test]
+    fn a_query_with_huge_arguments_is_refused_alone() {
+        let args = serde_json::value::to_raw_value(&["x".repeat(MAX_ARGUMENT_BYTES)]).unwrap();
+        let query = NamedQuery { args: args.into(), ..query("huge") };
+        let ops = vec![QueryOp::Put { query, ttl: Duration::ZERO }, put("small", 0)];
+        let mut desires = Desires::default();
+        assert_eq!(&*desires.patch(&"a".into(), ops, 0)[0].id, "huge");
+        assert_eq!(desires.iter().map(|desire| &*desire.query.id).collect::<Vec<_>>(), ["small"]);
     }
 }

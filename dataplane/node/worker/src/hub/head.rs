@@ -103,7 +103,7 @@ impl Hub {
                 disrupted.push(hash);
             }
             if !fitted && audience.views.is_ok() {
-                self.shared.schemas.keep(&audience.schema);
+                drop(self.shared.schemas.keep(&audience.schema));
             }
         }
         let mut stale: Vec<(GroupId, Slot)> = Vec::new();

@@ -10,6 +10,7 @@ use syncline_protocol::up::{ChangeDesiredQueries, NamedQuery, QueryOp};
 use syncline_query::{Channel, Priors};
 
 use super::arrival::Arrival;
+use super::desires::MAX_ARGUMENT_BYTES;
 use super::engine::{Audience, views};
 use super::group::{Connection, Group, GroupId, GroupKey, Refresh, Sent, State, Subscription};
 use super::message::{ConnectionId, Join, Occasion, Outgoing, Past, PushTurn};
@@ -89,8 +90,11 @@ impl Hub {
                 }
             }
         }
-        let message =
-            format!("A client's tabs may have {MAX_QUERIES} queries at once; release some.");
+        let message = format!(
+            "A client's tabs may have {MAX_QUERIES} queries at once, with {} MiB of arguments in \
+             all; release some.",
+            MAX_ARGUMENT_BYTES >> 20
+        );
         let refuse = |NamedQuery { id, name, .. }| QueryError {
             error: QueryErrorKind::App,
             id,
@@ -158,7 +162,9 @@ impl Hub {
         self.remove_connection(id, connection);
     }
 
+    /// Ends the group: a tab that comes back starts a new one.
     pub(super) fn close_all(&mut self, id: GroupId, error: &Error) {
+        self.retire(id);
         while let Some(connection) = self.groups[id].connections.last() {
             self.close(id, connection.id, error.clone());
         }
@@ -179,7 +185,8 @@ impl Hub {
     fn add_group(&mut self, key: GroupKey, user: Option<String>, schema: Schema) -> GroupId {
         let catalog = &self.engine.catalog;
         let audience = self.engine.audiences.entry(schema.hash).or_insert_with(|| {
-            let views = views(catalog, &schema).inspect(|_| self.shared.schemas.keep(&schema));
+            let views =
+                views(catalog, &schema).inspect(|_| drop(self.shared.schemas.keep(&schema)));
             Audience { schema, views, groups: 0 }
         });
         audience.groups += 1;
@@ -198,15 +205,22 @@ impl Hub {
         id
     }
 
+    fn retire(&mut self, id: GroupId) {
+        let key = &self.groups[id].key;
+        if self.group_ids.get(key) == Some(&id) {
+            self.group_ids.remove(key);
+        }
+    }
+
     pub(super) fn remove_group(&mut self, id: GroupId) {
         for slot in self.groups[id].subscriptions.keys().cloned().collect::<Vec<_>>() {
             self.set_state(id, &slot, State::Failed);
         }
         self.update_holdings(id);
+        self.retire(id);
         let Group { key, user, due, .. } = self.groups.remove(id);
         self.shared.store.put_visit(&key.id, &Visit { user, left_at: Some(clock::now()) });
         self.timers.remove(&(due, id));
-        self.group_ids.remove(&key);
         if let Some(audience) = self.engine.audiences.get_mut(&key.schema) {
             audience.groups -= 1;
             if audience.groups == 0 {

@@ -7,6 +7,7 @@ use syncline_protocol::connect::Connect;
 use syncline_protocol::cookie::Cookie;
 use syncline_protocol::down::{Error, Kind};
 use syncline_protocol::up::{InitConnection, NamedQuery, QueryOp};
+use syncline_query::Views;
 use tokio::time::timeout;
 
 use super::retry_soon;
@@ -19,6 +20,7 @@ use crate::schemas::Schema;
 
 /// How long a connection waits for the first copy, or for the coordinator, before it is sent away.
 pub(super) const PATIENCE: Duration = Duration::from_secs(20);
+const SCHEMA_PATIENCE: Duration = Duration::from_secs(3);
 
 pub(super) async fn admit(
     shared: &Shared,
@@ -66,10 +68,24 @@ pub(super) async fn admit(
             return Err(Error::new(Kind::InvalidConnectionRequest, message));
         }
     };
+    save_schema(shared, &schema).await;
     let past = past(shared, &connect, cookie, identity, &schema).await;
     let left_at = visit.and_then(|visit| visit.left_at);
     let join = Join { peer, connect, init, identity, answers, schema, past, left_at };
     member.join(Box::new(join)).await.ok_or_else(|| retry_soon("This server is shutting down."))
+}
+
+/// A client that has a cookie never sends its schema again, so it is stored before one is issued.
+/// If Postgres is away, the client is served all the same and the schema follows later.
+async fn save_schema(shared: &Shared, schema: &Schema) {
+    let Some(declared) = schema.declared.as_ref().filter(|_| !shared.schemas.is_saved(schema))
+    else {
+        return;
+    };
+    let catalog = shared.origin.heads.borrow().as_ref().map(|head| head.replica.catalog());
+    if catalog.is_some_and(|catalog| Views::declared(&catalog, declared).is_ok()) {
+        let _ = timeout(SCHEMA_PATIENCE, shared.schemas.keep(schema)).await;
+    }
 }
 
 async fn past(

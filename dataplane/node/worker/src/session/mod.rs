@@ -16,7 +16,7 @@ use http::HeaderMap;
 use syncline_protocol::connect::Connect;
 use syncline_protocol::down::{self, Error, Kind};
 use tokio::sync::{mpsc, oneshot, watch};
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 pub(crate) use upgrade::{connect, socket_options};
 
 use self::reader::Reader;
@@ -26,6 +26,9 @@ use crate::hub::{Member, Outgoing, Request};
 use crate::{Shared, clock};
 
 const INIT_TIMEOUT: Duration = Duration::from_secs(30);
+/// The stock client batches its changes of queries to one every 10 ms.
+const REQUEST_SPACING: Duration = Duration::from_millis(10);
+const REQUEST_BURST: u32 = 100;
 /// A drain hands over this many clients a second, or all of them within `LONGEST_DRAIN`.
 const DRAINED_PER_SECOND: f64 = 500.0;
 const LONGEST_DRAIN: Duration = Duration::from_secs(15);
@@ -87,8 +90,15 @@ async fn run(
     ending
 }
 
+/// Paces a client's requests, so that one in a loop cannot keep the hub from the others.
 async fn forward(member: &Member, mut requests: mpsc::Receiver<Request>) {
+    let mut paid_until = Instant::now();
     while let Some(request) = requests.recv().await {
+        let now = Instant::now();
+        paid_until = paid_until.max(now) + REQUEST_SPACING;
+        if let Some(wait) = (paid_until - now).checked_sub(REQUEST_SPACING * REQUEST_BURST) {
+            sleep(wait).await;
+        }
         member.send(request).await;
     }
 }
