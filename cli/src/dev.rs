@@ -83,7 +83,8 @@ async fn serve(
 
     let (routes, table) = watch::channel(Routes::new());
     let program = std::env::current_exe()?;
-    let driver = local::Config { program, data_dir: dir.join("clusters"), http, routes };
+    let driver =
+        local::Config { program, data_dir: dir.join("clusters"), http, same_target, routes };
     // Nowhere else can take the clients, so there is no point in spreading their departure.
     let config = syncline_gateway::Config { drain_window: Duration::ZERO, ..Default::default() };
     let gateway = Gateway::new(config, table);
@@ -115,6 +116,10 @@ async fn start_api(dir: &Path, db: &Postgres) -> anyhow::Result<Api> {
         check_upstream: |url| url.parse::<ConnectOptions>().map(drop).map_err(|e| e.to_string()),
     };
     Api::start(config).await.context("cannot set up the control plane's database")
+}
+
+fn same_target(old: &str, new: &str) -> bool {
+    matches!((old.parse::<ConnectOptions>(), new.parse()), (Ok(old), Ok(new)) if old.same_target(&new))
 }
 
 fn greeting(url: &str, dir: &Path) -> String {

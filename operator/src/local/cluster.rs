@@ -81,7 +81,8 @@ impl Cluster {
                 Some(Ok(name)) = self.tasks.join_next() => self.forget(&name).await,
                 Ok(()) = inbox.changed() => {
                     let next = inbox.borrow_and_update().clone();
-                    if next.secrets.upstream_url != self.desired.secrets.upstream_url {
+                    let [old, new] = [&self.desired, &next].map(|d| d.secrets.upstream_url.expose());
+                    if old != new && !(self.driver.config.same_target)(old, new) {
                         self.leave_old_database(&keys).await;
                     }
                     self.desired = next;
@@ -178,8 +179,8 @@ impl Cluster {
         }
     }
 
-    /// The new string may name another database, where the old slot would keep WAL for ever. If
-    /// the old string no longer connects, as after a change of password, the nodes carry on.
+    /// A slot left there would keep WAL for ever. If the old string no longer connects, the same
+    /// database may just have moved, so the nodes keep their data and find out.
     async fn leave_old_database(&mut self, keys: &Keys) {
         if self.tear_down(keys).await.is_err() {
             tracing::warn!(

@@ -27,6 +27,8 @@ pub struct Config {
     pub data_dir: PathBuf,
     /// For asking nodes their status. It must not use a proxy.
     pub http: reqwest::Client,
+    /// Whether two connection strings reach the same database as the same role.
+    pub same_target: fn(&str, &str) -> bool,
     /// Kept up to date for the gateway.
     pub routes: watch::Sender<Routes>,
 }

@@ -35,6 +35,7 @@ impl Rig {
             program: concat!(env!("CARGO_MANIFEST_DIR"), "/tests/operator/node.sh").into(),
             data_dir: dir.path().join("clusters"),
             http: http(),
+            same_target: |old, new| old.split('?').next() == new.split('?').next(),
             routes: sender,
         };
         let ((agent, driver_end), stop) = (syncline_operator::link(), CancellationToken::new());
@@ -161,15 +162,20 @@ async fn a_new_connection_string_leaves_no_slot_behind_the_old_one() {
     rig.apply(&desired).await;
     let replica = rig.path("clusters/a/coordinator/replica");
     fs::write(&replica, "").unwrap();
-    (desired.generation, desired.secrets.upstream_url) = (2, Secret::new("postgres://two"));
+    let same = Secret::new(format!("{UPSTREAM}?sslmode=require"));
+    (desired.generation, desired.secrets.upstream_url) = (2, same.clone());
     rig.apply(&desired).await;
-    assert_eq!(rig.read("teardowns").trim(), UPSTREAM);
+    assert!(replica.exists());
+
+    (desired.generation, desired.secrets.upstream_url) = (3, Secret::new("postgres://two"));
+    rig.apply(&desired).await;
+    assert_eq!(rig.read("teardowns").trim(), same.expose());
     assert!(!replica.exists());
 
-    // As after a change of password.
+    // As after a failover.
     fs::write(rig.path("unreachable"), "").unwrap();
     fs::write(&replica, "").unwrap();
-    (desired.generation, desired.secrets.upstream_url) = (3, Secret::new("postgres://three"));
+    (desired.generation, desired.secrets.upstream_url) = (4, Secret::new("postgres://three"));
     rig.apply(&desired).await;
     assert!(replica.exists());
 }

@@ -9,7 +9,7 @@ use std::net::IpAddr;
 use std::str::FromStr;
 use std::time::Duration;
 
-use secrecy::SecretString;
+use secrecy::{ExposeSecret, SecretString};
 use tokio_postgres::config::ChannelBinding;
 
 /// Where and how to connect. `Debug` shows no secret.
@@ -116,6 +116,16 @@ impl ConnectOptions {
 
     pub fn database(&self) -> &str {
         &self.database
+    }
+
+    /// Whether both reach the same database as the same role, whatever their password or TLS.
+    /// Some providers route by `options`, so that counts.
+    pub fn same_target(&self, other: &Self) -> bool {
+        let [ours, theirs] = [self, other].map(|options| {
+            let routing = options.server_options.as_ref().map(ExposeSecret::expose_secret);
+            (&options.hosts, &options.database, &options.user, routing)
+        });
+        ours == theirs
     }
 
     /// What was left out of the connection string, and why.

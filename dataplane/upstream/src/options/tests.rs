@@ -158,3 +158,17 @@ fn no_request_for_protection_is_dropped() {
         );
     }
 }
+
+#[test]
+fn a_target_is_its_server_database_and_role() {
+    let ours: ConnectOptions = "postgres://u:old@h/d".parse().unwrap();
+    for (other, same) in [
+        ("host=h port=5432 dbname=d user=u password=new sslmode=require", true),
+        ("postgres://u:old@h:5433/d", false),
+        ("postgres://u:old@h/e", false),
+        ("postgres://v:old@h/d", false),
+        ("postgres://u:old@h/d?options=endpoint%3Dx", false),
+    ] {
+        assert_eq!(ours.same_target(&other.parse().unwrap()), same, "{other}");
+    }
+}
