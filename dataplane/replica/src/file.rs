@@ -104,11 +104,8 @@ pub(crate) fn connect(path: &Path) -> Result<Connection> {
 
 pub(crate) fn connect_writer(path: &Path) -> Result<Connection> {
     let db = connect(path)?;
-    db.execute_batch(
-        "PRAGMA journal_mode = WAL;
-         PRAGMA journal_size_limit = 8388608;
-         PRAGMA cache_size = -32768;",
-    )?;
+    // A commit checkpoints only when writes leave the janitor no gap in which to finish.
+    db.execute_batch("PRAGMA journal_mode = WAL; PRAGMA wal_autocheckpoint = 6000")?;
     // Only a checkpoint ever waits, for readers, and commits wait behind it.
     db.busy_timeout(Duration::from_millis(20))?;
     Ok(db)

@@ -7,15 +7,16 @@ use std::time::{Duration, Instant};
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
 use crate::replica::Shared;
-use crate::transaction::Lease;
+use crate::writer::Lease;
 use crate::{Durability, Result, Transaction, trim};
 
 /// How long background work holds the writer at a time.
 const SLICE: Duration = Duration::from_millis(4);
 /// The least time between two rounds.
 const PAUSE: Duration = Duration::from_secs(1);
-/// Past this, readers have kept SQLite from reusing its write-ahead log.
+/// Past this, a large transaction or a long read has swollen the write-ahead log.
 const WAL_BYTES: u64 = 32 << 20;
+const CHECKPOINT_PAGES: i64 = 500;
 
 /// Repeats `step` until it returns false, in transactions short enough for commits to wait for.
 pub(crate) fn in_slices(
@@ -33,6 +34,17 @@ pub(crate) fn in_slices(
         }
         tx.commit(Durability::Unsynced)?;
         MutexGuard::unlock_fair(turn);
+        checkpoint(shared)?;
+    }
+    Ok(())
+}
+
+/// Takes the waiting for the disk off commits, once enough has gathered to be worth it.
+fn checkpoint(shared: &Shared) -> Result<()> {
+    let db = shared.checkpointer.lock();
+    let pages = |row: &rusqlite::Row<'_>| Ok(row.get::<_, i64>(1)? - row.get::<_, i64>(2)?);
+    if db.query_row("PRAGMA wal_checkpoint(NOOP)", [], pages)? >= CHECKPOINT_PAGES {
+        db.execute_batch("PRAGMA wal_checkpoint(PASSIVE)")?;
     }
     Ok(())
 }
@@ -122,6 +134,7 @@ fn keep_tidy(shared: &Arc<Shared>) {
 /// Returns how long nothing will be due, unless something is written.
 fn round(shared: &Arc<Shared>, busy: bool) -> Result<Duration> {
     // First, because on a full disk this is what makes room to trim.
+    checkpoint(shared)?;
     if std::fs::metadata(shared.folder.wal())?.len() > WAL_BYTES {
         Lease::take(shared.clone()).execute_batch("PRAGMA wal_checkpoint(TRUNCATE)")?;
     }

@@ -14,8 +14,7 @@ use crate::file::{self, FORMAT, Folder, all, first, unsigned};
 use crate::janitor::{Alarm, Janitor};
 use crate::snapshot::SCRATCH_PREFIX;
 use crate::state::{Phase, State};
-use crate::transaction::Lease;
-use crate::writer::WriterQueue;
+use crate::writer::{Lease, WriterQueue};
 use crate::{Position, Reader, Result, TableSize, Transaction};
 
 #[derive(Clone, Debug)]
@@ -53,6 +52,8 @@ pub(crate) struct Shared {
     pub state: RwLock<State>,
     pub ring: Mutex<Ring>,
     pub writer: WriterQueue,
+    /// Copies the write-ahead log into the database while commits go on.
+    pub checkpointer: Mutex<Connection>,
     /// Held for each slice of background work, so that a commit waits for one slice at most.
     pub background: Mutex<()>,
     /// The tables on which an index is being built, and a signal when one is done.
@@ -108,7 +109,7 @@ impl Replica {
     fn start(folder: Folder, db: Connection, state: State, options: Options) -> Result<Self> {
         folder.remove(|name| name.starts_with(SCRATCH_PREFIX))?;
         file::limit_size(&db, options.max_bytes)?;
-        let writer = WriterQueue::new(db);
+        let writer = WriterQueue::new(db)?;
         // A process that was killed may have left a commit that is visible but not yet durable.
         writer.sync(&folder.wal())?;
         let shared = Shared {
@@ -116,6 +117,7 @@ impl Replica {
             ring: Mutex::new(Ring::new(state.counters.head)),
             state: RwLock::new(state),
             writer,
+            checkpointer: Mutex::new(file::connect(&folder.database())?),
             background: Mutex::default(),
             builders: Default::default(),
             alarm: Alarm::default(),

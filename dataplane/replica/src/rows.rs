@@ -80,6 +80,7 @@ impl Transaction {
         if old == new {
             return Ok(old.cloned());
         }
+        self.db.count_write()?;
         let mut written = 0;
         if layout.phase == Phase::Live {
             written = self.keep_history(layout, key, current.as_ref(), new)?;

@@ -5,7 +5,6 @@ use std::collections::btree_map::Entry;
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use rusqlite::Connection;
 use syncline_query::{Catalog, SortColumn, Table, TableId, Version};
 
 use crate::changes::ChangeSet;
@@ -15,6 +14,7 @@ use crate::log::{LogWriter, Op};
 use crate::plan::ascending;
 use crate::replica::Shared;
 use crate::state::{Counters, Layout, Phase, Stored};
+use crate::writer::Lease;
 use crate::{Error, Replica, Result, TableSize};
 
 /// Up to this many rows, work on a whole table is done at once.
@@ -53,39 +53,6 @@ impl Touched {
 
     pub fn layout_mut(&mut self) -> &mut Layout {
         Arc::make_mut(&mut self.stored.layout)
-    }
-}
-
-/// The writing connection, on loan.
-pub(crate) struct Lease {
-    db: Option<Connection>,
-    pub shared: Arc<Shared>,
-}
-
-impl Lease {
-    pub fn take(shared: Arc<Shared>) -> Self {
-        Self { db: Some(shared.writer.take()), shared }
-    }
-}
-
-impl std::ops::Deref for Lease {
-    type Target = Connection;
-
-    fn deref(&self) -> &Connection {
-        self.db.as_ref().expect("the connection leaves only when the lease is dropped")
-    }
-}
-
-impl Drop for Lease {
-    fn drop(&mut self) {
-        let Some(db) = self.db.take() else { return };
-        if !db.is_autocommit() {
-            if let Err(error) = db.execute_batch("ROLLBACK") {
-                tracing::error!(%error, "cannot roll back a transaction of the replica");
-            }
-            self.shared.alarm.note_work();
-        }
-        self.shared.writer.give_back(db);
     }
 }
 

@@ -11,7 +11,7 @@ use crate::janitor::in_slices;
 use crate::replica::Shared;
 use crate::rows::{forget_replaced, read_found};
 use crate::state::{Counters, Phase, Stored};
-use crate::transaction::Lease;
+use crate::writer::Lease;
 use crate::{Options, Replica, Result, Transaction};
 
 const BATCH: usize = 128;

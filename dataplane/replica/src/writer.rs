@@ -3,11 +3,19 @@
 use std::fs::File;
 use std::io;
 use std::path::Path;
+use std::sync::Arc;
 
 use parking_lot::{Condvar, Mutex};
 use rusqlite::Connection;
 
 use crate::Result;
+use crate::replica::Shared;
+
+const CACHE_KIB: u32 = 8 << 10;
+const LARGE_CACHE_KIB: u32 = 128 << 10;
+/// In rows written by key.
+const LARGE_TRANSACTION: u64 = 2000;
+const FLUSH_EVERY: u64 = 40_000;
 
 pub(crate) struct WriterQueue {
     line: Mutex<Line>,
@@ -22,12 +30,13 @@ struct Line {
 }
 
 impl WriterQueue {
-    pub fn new(db: Connection) -> Self {
+    pub fn new(db: Connection) -> Result<Self> {
+        set_cache(&db, CACHE_KIB)?;
         let line = Line { db: Some(db), next_ticket: 0, serving: 0, sync_failed: false };
-        Self { line: Mutex::new(line), turn: Condvar::new() }
+        Ok(Self { line: Mutex::new(line), turn: Condvar::new() })
     }
 
-    pub fn take(&self) -> Connection {
+    fn take(&self) -> Connection {
         let mut line = self.line.lock();
         let ticket = line.next_ticket;
         line.next_ticket += 1;
@@ -41,7 +50,7 @@ impl WriterQueue {
         }
     }
 
-    pub fn give_back(&self, db: Connection) {
+    fn give_back(&self, db: Connection) {
         let mut line = self.line.lock();
         line.db = Some(db);
         line.serving += 1;
@@ -57,4 +66,60 @@ impl WriterQueue {
         File::open(wal)?.sync_data().inspect_err(|_| self.line.lock().sync_failed = true)?;
         Ok(())
     }
+}
+
+/// The writing connection, on loan.
+pub(crate) struct Lease {
+    db: Option<Connection>,
+    pub shared: Arc<Shared>,
+    writes: u64,
+}
+
+impl Lease {
+    pub fn take(shared: Arc<Shared>) -> Self {
+        Self { db: Some(shared.writer.take()), shared, writes: 0 }
+    }
+
+    /// A large transaction gets a large cache, or it would write the same pages again and again.
+    pub fn count_write(&mut self) -> Result<()> {
+        self.writes += 1;
+        if self.writes == LARGE_TRANSACTION {
+            set_cache(self, LARGE_CACHE_KIB)?;
+        }
+        // SQLite evicts every clean page, however hot, before it writes out a dirty one.
+        if self.writes.is_multiple_of(FLUSH_EVERY) {
+            self.cache_flush()?;
+        }
+        Ok(())
+    }
+}
+
+impl std::ops::Deref for Lease {
+    type Target = Connection;
+
+    fn deref(&self) -> &Connection {
+        self.db.as_ref().expect("the connection leaves only when the lease is dropped")
+    }
+}
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        let Some(db) = self.db.take() else { return };
+        if !db.is_autocommit() {
+            if let Err(error) = db.execute_batch("ROLLBACK") {
+                tracing::error!(%error, "cannot roll back a transaction of the replica");
+            }
+            self.shared.alarm.note_work();
+        }
+        if self.writes >= LARGE_TRANSACTION
+            && let Err(error) = set_cache(&db, CACHE_KIB)
+        {
+            tracing::warn!(%error, "cannot shrink the replica's cache");
+        }
+        self.shared.writer.give_back(db);
+    }
+}
+
+fn set_cache(db: &Connection, kib: u32) -> Result<()> {
+    Ok(db.execute_batch(&format!("PRAGMA cache_size = -{kib}"))?)
 }

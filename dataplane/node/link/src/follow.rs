@@ -1,12 +1,14 @@
 //! The worker's side of the link: keeps a replica in step with a coordinator's.
 
 use std::path::PathBuf;
+use std::pin::pin;
 use std::time::{Duration, Instant, SystemTime};
 
 use reqwest::Url;
 use syncline_replica::{Download, Error, Options, Position, Replayer, Replica};
 use tokio::sync::watch;
 use tokio::task::JoinHandle;
+use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use crate::client::{Client, Replies};
@@ -122,7 +124,7 @@ impl Following {
                 is_new
             });
             self.retry = self.retry.min(self.longest_retry);
-            tokio::time::sleep(self.retry).await;
+            sleep(self.retry).await;
             self.retry *= 2;
         }
     }
@@ -213,9 +215,15 @@ impl Following {
             if entries.is_empty() {
                 continue;
             }
+            let mut work = pin!(blocking(move || (apply(&mut replayer, &entries), replayer)));
             let outcome;
-            (outcome, replayer) =
-                blocking(move || (apply(&mut replayer, &entries), replayer)).await;
+            (outcome, replayer) = match timeout(LAG, &mut work).await {
+                Ok(done) => done,
+                Err(_) => {
+                    self.report_behind();
+                    work.await
+                }
+            };
             let committed_at = outcome.inspect_err(|error| self.note_failure(error))?;
             if self.heads.borrow().is_some() {
                 self.publish(committed_at);
