@@ -15,7 +15,6 @@ const CACHE_KIB: u32 = 8 << 10;
 const LARGE_CACHE_KIB: u32 = 128 << 10;
 /// In rows written by key.
 const LARGE_TRANSACTION: u64 = 2000;
-const FLUSH_EVERY: u64 = 40_000;
 
 pub(crate) struct WriterQueue {
     line: Mutex<Line>,
@@ -85,10 +84,6 @@ impl Lease {
         self.writes += 1;
         if self.writes == LARGE_TRANSACTION {
             set_cache(self, LARGE_CACHE_KIB)?;
-        }
-        // SQLite evicts every clean page, however hot, before it writes out a dirty one.
-        if self.writes.is_multiple_of(FLUSH_EVERY) {
-            self.cache_flush()?;
         }
         Ok(())
     }

@@ -13,9 +13,10 @@ use tokio_util::sync::CancellationToken;
 
 use crate::client::{Client, Replies};
 use crate::lineage::Held;
+use crate::remote_records::{self, RemoteRecords};
 use crate::shelf::Shelf;
 use crate::wire::{Call, Reply};
-use crate::{FollowStatus, Head, OriginEnd, Problem, blocking, forward};
+use crate::{FollowStatus, Head, OriginEnd, Problem, Records, blocking, forward};
 
 const FIRST_RETRY: Duration = Duration::from_millis(50);
 const LONGEST_RETRY: Duration = Duration::from_secs(2);
@@ -47,6 +48,14 @@ impl FollowConfig {
 pub struct Follower {
     pub status: watch::Receiver<FollowStatus>,
     pub task: JoinHandle<()>,
+    remote_records: RemoteRecords,
+}
+
+impl Follower {
+    /// Makes puts go on to the coordinator, and misses be fetched from it.
+    pub fn share(&self, records: Records) -> Records {
+        records.backed_by(self.remote_records.clone())
+    }
 }
 
 /// Feeds `end` until `stop`. Problems go to the status and are retried.
@@ -56,6 +65,7 @@ pub struct Follower {
 pub fn follow(config: FollowConfig, end: OriginEnd, stop: CancellationToken) -> Follower {
     let behind_since = Some(Instant::now());
     let (status, watcher) = watch::channel(FollowStatus { behind_since, problem: None });
+    let (remote_records, record_requests) = RemoteRecords::new(watcher.clone());
     let run = async move {
         let client = match Client::new(config.coordinator_url.clone(), &config.key, config.silence)
         {
@@ -64,6 +74,7 @@ pub fn follow(config: FollowConfig, end: OriginEnd, stop: CancellationToken) -> 
         };
         let OriginEnd { heads, requests } = end;
         let forward = forward::run(client.clone(), requests, heads.subscribe(), status.subscribe());
+        let records = remote_records::exchange(client.clone(), record_requests);
         let following = Following {
             shelf: Shelf::new(&config.data_dir),
             config,
@@ -79,10 +90,10 @@ pub fn follow(config: FollowConfig, end: OriginEnd, stop: CancellationToken) -> 
             retry: FIRST_RETRY,
             longest_retry: LONGEST_RETRY,
         };
-        tokio::join!(following.run(), forward);
+        tokio::join!(following.run(), forward, records);
     };
     let task = tokio::spawn(async move { stop.run_until_cancelled(run).await.unwrap_or_default() });
-    Follower { status: watcher, task }
+    Follower { status: watcher, task, remote_records }
 }
 
 struct Following {

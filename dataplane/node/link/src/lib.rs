@@ -6,6 +6,7 @@ mod forward;
 mod lineage;
 mod origin;
 mod records;
+mod remote_records;
 mod serve;
 mod shelf;
 mod status;

@@ -10,8 +10,10 @@ use bytes::Bytes;
 use rusqlite::{Connection, OptionalExtension, params};
 use tokio::sync::oneshot;
 
+use crate::remote_records::RemoteRecords;
+
 const SWEEP_INTERVAL: Duration = Duration::from_secs(60);
-const QUEUED_REQUESTS: usize = 16_384;
+pub(crate) const QUEUED_REQUESTS: usize = 16_384;
 
 #[derive(Clone, Copy, Debug)]
 pub struct RecordLimits {
@@ -33,9 +35,10 @@ pub struct RecordsError(String);
 #[derive(Clone)]
 pub struct Records {
     requests: SyncSender<Request>,
+    remote: Option<RemoteRecords>,
 }
 
-enum Request {
+pub(crate) enum Request {
     Put(u64, Bytes),
     Get(Vec<u64>, oneshot::Sender<HashMap<u64, Bytes>>),
 }
@@ -53,17 +56,48 @@ impl Records {
         thread
             .spawn(move || serve(&connection, &queue, limits))
             .map_err(|error| RecordsError(error.to_string()))?;
-        Ok(Self { requests })
+        Ok(Self { requests, remote: None })
+    }
+
+    pub(crate) fn backed_by(self, remote: RemoteRecords) -> Self {
+        Self { remote: Some(remote), ..self }
     }
 
     /// Never waits. Putting an entry again restarts its age.
     pub fn put(&self, key: u64, body: Bytes) {
+        if let Some(remote) = &self.remote {
+            remote.put(key, body.clone());
+        }
+        self.put_here(key, body);
+    }
+
+    /// Those of the entries that exist, after every earlier put. A worker asks its coordinator
+    /// only for those that it lacks, so it does not see another worker replace one.
+    pub async fn get(&self, mut keys: Vec<u64>) -> HashMap<u64, Bytes> {
+        let mut found = self.get_here(keys.clone()).await;
+        keys.retain(|key| !found.contains_key(key));
+        if let Some(remote) = self.remote.as_ref().filter(|_| !keys.is_empty()) {
+            for (key, body) in remote.get(keys).await {
+                self.put_here(key, body.clone());
+                found.insert(key, body);
+            }
+        }
+        found
+    }
+
+    /// Returns once earlier puts are written, on the coordinator too if it answers.
+    pub async fn flush(&self) {
+        self.get_here(Vec::new()).await;
+        if let Some(remote) = &self.remote {
+            remote.get(Vec::new()).await;
+        }
+    }
+
+    fn put_here(&self, key: u64, body: Bytes) {
         let _ = self.requests.try_send(Request::Put(key, body));
     }
 
-    /// Those of the entries that exist. It sees every earlier put, and returns once they are
-    /// written.
-    pub async fn get(&self, keys: Vec<u64>) -> HashMap<u64, Bytes> {
+    async fn get_here(&self, keys: Vec<u64>) -> HashMap<u64, Bytes> {
         let (reply, answer) = oneshot::channel();
         let _ = self.requests.try_send(Request::Get(keys, reply));
         answer.await.unwrap_or_default()

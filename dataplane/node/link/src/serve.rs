@@ -22,8 +22,8 @@ use tokio::sync::{Mutex, mpsc};
 use tokio::time::{Instant, sleep, sleep_until};
 
 use crate::lineage::Held;
-use crate::wire::{self, Call, Cipher, ClusterKey, HEARTBEAT, Reply, Salt};
-use crate::{Origin, Unavailable, blocking};
+use crate::wire::{self, Call, Cipher, ClusterKey, HEARTBEAT, Record, Reply, Salt};
+use crate::{Origin, Records, Unavailable, blocking};
 
 const BATCH_BYTES: usize = 256 << 10;
 /// A worker that reads nothing for this long is cut off, to free the files that it keeps open.
@@ -32,13 +32,15 @@ const STALL: Duration = Duration::from_mins(2);
 const SNAPSHOT_REUSE: Duration = Duration::from_secs(30);
 
 /// The route that workers call, `POST /link`. Their streams end when the origin's end is dropped.
-pub fn router(origin: Origin, cluster_key: &str) -> Router {
-    let server = Server { origin, key: ClusterKey::new(cluster_key), snapshot: Arc::default() };
+pub fn router(origin: Origin, records: Records, cluster_key: &str) -> Router {
+    let server =
+        Server { origin, records, key: ClusterKey::new(cluster_key), snapshot: Arc::default() };
     Router::new().route(wire::PATH, post(accept)).with_state(Arc::new(server))
 }
 
 struct Server {
     origin: Origin,
+    records: Records,
     key: ClusterKey,
     snapshot: Arc<Mutex<Weak<Snapshot>>>,
 }
@@ -133,6 +135,11 @@ impl Server {
             Call::SaveSchema { hash, json } => {
                 out.during(origin.save_schema(hash, json)).await??;
                 Reply::Saved
+            }
+            Call::Records { put, get } => {
+                put.into_iter().for_each(|record| self.records.put(record.key, record.body));
+                let found = out.during(self.records.get(get)).await?;
+                Reply::Records(found.into_iter().map(|(key, body)| Record { key, body }).collect())
             }
             Call::LoadSchema { hash } => {
                 Reply::Schema(out.during(origin.load_schema(hash)).await??)

@@ -8,8 +8,9 @@
 use std::time::Duration;
 
 use aws_lc_rs::aead::{AES_256_GCM, Aad, LessSafeKey, Nonce, UnboundKey};
-use bytes::{Buf, BufMut, BytesMut};
-use serde::{Deserialize, Serialize};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use bytes::{Buf, BufMut, Bytes, BytesMut};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use syncline_query::Version;
 use syncline_replica::{FORMAT, Position};
 
@@ -54,6 +55,26 @@ pub(crate) enum Call {
     LoadSchema {
         hash: u64,
     },
+    Records {
+        put: Vec<Record>,
+        get: Vec<u64>,
+    },
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Record {
+    pub key: u64,
+    #[serde(serialize_with = "to_base64", deserialize_with = "from_base64")]
+    pub body: Bytes,
+}
+
+fn to_base64<S: Serializer>(bytes: &Bytes, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.serialize_str(&BASE64_STANDARD.encode(bytes))
+}
+
+fn from_base64<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Bytes, D::Error> {
+    let bytes = BASE64_STANDARD.decode(String::deserialize(deserializer)?);
+    bytes.map(Bytes::from).map_err(serde::de::Error::custom)
 }
 
 #[derive(Serialize, Deserialize)]
@@ -76,6 +97,7 @@ pub(crate) enum Reply {
     },
     Saved,
     Schema(Option<String>),
+    Records(Vec<Record>),
     /// Sent as it is rather than as JSON.
     #[serde(skip)]
     Data(Vec<u8>),

@@ -8,7 +8,8 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use syncline_link::{
-    FollowConfig, FollowStatus, Follower, Head, Origin, OriginEnd, Problem, follow, router,
+    FollowConfig, FollowStatus, Follower, Head, Origin, OriginEnd, Problem, RecordLimits, Records,
+    follow, router,
 };
 use syncline_query::{
     Budget, Column, ColumnKind, Direction, Row, Scan, Source, Table, TableId, Value, Version,
@@ -35,9 +36,9 @@ pub fn notes() -> Table {
     Table { id: TableId(0), name: "notes".into(), columns, key: vec![0], unique_keys: vec![] }
 }
 
-/// Rows of about a kilobyte.
+/// Rows of about a kilobyte, or of one longer word.
 pub fn fill(tx: &mut Transaction, table: TableId, ids: Range<i64>, word: &str) {
-    let body = word.repeat(1000 / word.len());
+    let body = word.repeat((1000 / word.len()).max(1));
     for id in ids {
         tx.upsert(table, &Row::from_iter([Value::integer(id), Value::Text(&body)])).unwrap();
     }
@@ -68,8 +69,8 @@ impl Leader {
     /// Version 1 has a megabyte of notes.
     pub async fn with(epoch: u64, options: Options) -> Self {
         let folder = tempfile::tempdir().unwrap();
-        let leader = Self::serve(Replica::create(folder.path(), epoch, options).unwrap(), folder);
-        let leader = leader.await;
+        let replica = Replica::create(&folder.path().join("replica"), epoch, options).unwrap();
+        let leader = Self::serve(replica, folder).await;
         leader.commit(|tx| {
             let table = tx.create_table(notes()).unwrap();
             fill(tx, table.id, 0..1000, &format!("epoch {epoch}"));
@@ -81,10 +82,11 @@ impl Leader {
     /// Another coordinator, on a copy of this one's disk as it is now.
     pub async fn fork(&self) -> Self {
         let folder = tempfile::tempdir().unwrap();
-        let _no_writes = self.replica.begin().unwrap();
-        copy_folder(self.folder.path(), folder.path());
-        let replica = Replica::open(folder.path(), Options::default()).unwrap().unwrap();
-        drop(_no_writes);
+        let no_writes = self.replica.begin().unwrap();
+        copy_folder(&self.folder.path().join("replica"), &folder.path().join("replica"));
+        drop(no_writes);
+        let replica = Replica::open(&folder.path().join("replica"), Options::default());
+        let replica = replica.unwrap().unwrap();
         let fork = Self::serve(replica, folder).await;
         fork.commit(|_| {});
         fork
@@ -94,7 +96,7 @@ impl Leader {
         let (origin, end) = Origin::pair();
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let address = listener.local_addr().unwrap();
-        tokio::spawn(axum::serve(listener, router(origin, KEY)).into_future());
+        tokio::spawn(axum::serve(listener, router(origin, records(&folder), KEY)).into_future());
         Self { replica, end, address, folder }
     }
 
@@ -111,6 +113,10 @@ impl Leader {
     pub fn write(&self, ids: Range<i64>, word: &str) -> Version {
         self.commit(|tx| fill(tx, tx.catalog().tables["notes"].id, ids, word))
     }
+}
+
+pub fn records(folder: &TempDir) -> Records {
+    Records::open(&folder.path().join("records.db"), RecordLimits::default()).unwrap()
 }
 
 pub fn copy_folder(from: &Path, to: &Path) {

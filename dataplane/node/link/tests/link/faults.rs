@@ -91,8 +91,8 @@ async fn a_worker_that_died_inside_a_commit_has_none_of_it() {
     worker.equals(&leader).await;
     worker.stop().await;
     // Larger than SQLite's cache, so that unfinished work reaches the disk.
-    leader.write(0..60_000, "half");
-    worker.proxy.traffic().faults.push_back(Fault::Freeze(55 << 20));
+    leader.write(0..1500, &"half".repeat(5000));
+    worker.proxy.traffic().faults.push_back(Fault::Freeze(25 << 20));
     worker.start_again();
     let wal = worker.replica_folders()[0].join("replica.db-wal");
     soon(async {

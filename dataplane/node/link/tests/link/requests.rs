@@ -1,7 +1,10 @@
+use std::collections::HashMap;
+
+use bytes::Bytes;
 use futures_util::future::join_all;
 use syncline_link::{Freshness, Request};
 
-use crate::cluster::{Leader, Worker, soon};
+use crate::cluster::{Leader, Worker, records, soon};
 
 #[tokio::test(flavor = "multi_thread")]
 async fn refreshes_share_round_trips_and_answer_only_once_the_head_is_here() {
@@ -50,4 +53,21 @@ async fn schemas_are_saved_and_loaded_by_the_coordinator() {
     origin.save_schema(u64::MAX, json.clone()).await.unwrap();
     assert!(origin.load_schema(u64::MAX).await.unwrap() == Some(json));
     assert!(origin.save_schema(1, String::new()).await.is_err(), "the coordinator could not");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_record_put_on_one_worker_is_found_on_another_and_then_kept_there() {
+    let leader = Leader::start(1).await;
+    let workers = [Worker::of(&leader).await, Worker::of(&leader).await];
+    let folders = [(); 2].map(|()| tempfile::tempdir().unwrap());
+    let [here, there] = [0, 1].map(|n| workers[n].follower.share(records(&folders[n])));
+    let entry = |n: u8| (u64::MAX - u64::from(n), Bytes::from(vec![n; 100]));
+    let entries: HashMap<_, _> = (0..=255).map(entry).collect();
+    entries.iter().for_each(|(&key, body)| here.put(key, body.clone()));
+    here.flush().await;
+
+    let found = join_all(entries.keys().map(|&key| there.get(vec![key, 1]))).await;
+    assert!(found.into_iter().flatten().collect::<HashMap<_, _>>() == entries);
+    workers[1].proxy.point_at(None);
+    assert!(there.get(entries.keys().copied().chain([1]).collect()).await == entries);
 }

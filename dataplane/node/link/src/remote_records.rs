@@ -1,0 +1,76 @@
+//! A worker's access to the coordinator's resume records, so that clients can change workers.
+
+use std::collections::{BTreeSet, HashMap};
+use std::time::Duration;
+
+use bytes::Bytes;
+use tokio::sync::{mpsc, oneshot, watch};
+use tokio::time::timeout;
+
+use crate::client::Client;
+use crate::records::{QUEUED_REQUESTS, Request};
+use crate::wire::{Call, Record, Reply};
+use crate::{FollowStatus, Problem};
+
+/// Past this, a client is better off with a full download.
+const PATIENCE: Duration = Duration::from_secs(3);
+const BATCH_BYTES: usize = 1 << 20;
+const BATCH_KEYS: usize = 1024;
+
+#[derive(Clone)]
+pub(crate) struct RemoteRecords {
+    requests: mpsc::Sender<Request>,
+    status: watch::Receiver<FollowStatus>,
+}
+
+impl RemoteRecords {
+    /// The receiver is for [`exchange`].
+    pub fn new(status: watch::Receiver<FollowStatus>) -> (Self, mpsc::Receiver<Request>) {
+        let (requests, queue) = mpsc::channel(QUEUED_REQUESTS);
+        (Self { requests, status }, queue)
+    }
+
+    pub fn put(&self, key: u64, body: Bytes) {
+        let _ = self.requests.try_send(Request::Put(key, body));
+    }
+
+    pub async fn get(&self, keys: Vec<u64>) -> HashMap<u64, Bytes> {
+        // Clients must not each wait for a coordinator that is known to hang.
+        if self.status.borrow().problem == Some(Problem::Silent) {
+            return HashMap::new();
+        }
+        let (reply, answer) = oneshot::channel();
+        let _ = self.requests.try_send(Request::Get(keys, reply));
+        timeout(PATIENCE, answer).await.ok().and_then(Result::ok).unwrap_or_default()
+    }
+}
+
+/// Makes one call at a time, for all that has gathered since the last.
+pub(crate) async fn exchange(client: Client, mut queue: mpsc::Receiver<Request>) {
+    while let Some(first) = queue.recv().await {
+        let (mut put, mut get, mut askers) = (Vec::new(), BTreeSet::new(), Vec::new());
+        let (mut next, mut bytes) = (Some(first), 0);
+        while let Some(request) = next.take() {
+            match request {
+                Request::Put(key, body) => {
+                    bytes += body.len();
+                    put.push(Record { key, body });
+                }
+                Request::Get(keys, reply) => {
+                    get.extend(&keys);
+                    askers.push((keys, reply));
+                }
+            }
+            if bytes < BATCH_BYTES && put.len() + get.len() < BATCH_KEYS {
+                next = queue.try_recv().ok();
+            }
+        }
+        let call = Call::Records { put, get: get.into_iter().collect() };
+        let Ok(Reply::Records(found)) = client.ask(&call).await else { continue };
+        let found: HashMap<_, _> = found.into_iter().map(|it| (it.key, it.body)).collect();
+        for (keys, reply) in askers {
+            let theirs = keys.into_iter().filter_map(|key| Some((key, found.get(&key)?.clone())));
+            let _ = reply.send(theirs.collect());
+        }
+    }
+}
