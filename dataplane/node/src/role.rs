@@ -68,7 +68,7 @@ impl Node {
         };
         let worker =
             (role != Role::Coordinator).then(|| settings.worker(key.clone())).transpose()?;
-        let records = Records::open(&path.join("records.db"), settings.records)?;
+        let mut records = Records::open(&path.join("records.db"), settings.records)?;
 
         let ((origin, end), stop_feeder) = (Origin::pair(), CancellationToken::new());
         let (feed, feeder) = if let Some(config) = coordinator {
@@ -78,6 +78,7 @@ impl Node {
         } else {
             let config = settings.follower(key.expose_secret().to_owned())?;
             let follower = syncline_link::follow(config, end, stop_feeder.clone());
+            records = follower.share(records);
             (Feed::Coordinator(follower.status), follower.task)
         };
         let heads = origin.heads.clone();
@@ -86,7 +87,7 @@ impl Node {
                 let (worker, ended) = Worker::start(config, origin, records)?;
                 (worker.routes(), Some(worker), Some(ended))
             }
-            None => (syncline_link::router(origin, key.expose_secret()), None, None),
+            None => (syncline_link::router(origin, records, key.expose_secret()), None, None),
         };
 
         let state = Arc::new(NodeState::new(heads, feed, worker, settings.keepalive_timeout));

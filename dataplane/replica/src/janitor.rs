@@ -12,6 +12,7 @@ use crate::{Durability, Result, Transaction, trim};
 
 /// How long background work holds the writer at a time.
 const SLICE: Duration = Duration::from_millis(4);
+const LONGEST_SLICE: Duration = Duration::from_millis(250);
 /// The least time between two rounds.
 const PAUSE: Duration = Duration::from_secs(1);
 /// Past this, a large transaction or a long read has swollen the write-ahead log.
@@ -26,10 +27,12 @@ pub(crate) fn in_slices(
     let mut more = true;
     while more {
         let turn = shared.background.lock();
+        let asked = Instant::now();
         let mut tx = Transaction::begin(shared.clone(), None)?;
-        let started = Instant::now();
+        // Back-to-back long commits must not starve trimming, or the disk would fill.
+        let end = Instant::now() + (asked.elapsed() / 2).clamp(SLICE, LONGEST_SLICE);
         more = step(&mut tx)?;
-        while more && started.elapsed() < SLICE {
+        while more && Instant::now() < end {
             more = step(&mut tx)?;
         }
         tx.commit(Durability::Unsynced)?;

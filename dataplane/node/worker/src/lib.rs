@@ -126,6 +126,6 @@ impl Worker {
         let _ = tokio::time::timeout(DRAIN_TIMEOUT, shared.sessions.wait()).await;
         shared.hub.finish_turn().await;
         shared.stopped.cancel();
-        shared.store.records.get(Vec::new()).await;
+        shared.store.records.flush().await;
     }
 }
