@@ -142,6 +142,7 @@ case ${1:-} in
     need_postgres_version 15
     need_postgres_version 18
     need_pgbouncer
+    has ps || system_package ps procps procps
     has shellcheck || system_package ShellCheck shellcheck shellcheck
     has "${SYNCLINE_CHROMIUM:-chromium}" || system_package Chromium chromium chromium
     need_node
