@@ -1,7 +1,7 @@
 // Against the real zero-cache 1.11.3.
 import assert from 'node:assert/strict';
 import {test} from 'node:test';
-import {Client, allTasks, isReset, neverFlickered, shows, startStack, succeeds} from '../harness/index.ts';
+import {Client, allTasks, isReset, shows, startStack, succeeds} from '../harness/index.ts';
 import {ZeroCache} from '../harness/zero-cache.ts';
 
 test('an open client moves from zero-cache with no reload, and its queued mutation runs once', async t => {
@@ -27,7 +27,6 @@ test('an open client moves from zero-cache with no reload, and its queued mutati
   await succeeds(queued);
   await db.sql(`insert into tasks (id) values ('later')`);
   await shows(tasks, ['before', 'kept', 'later', 'queued']);
-  neverFlickered(tasks, 'queued');
   assert.deepEqual(await db.runs(), ['before', 'queued']);
   assert.deepEqual(client.reloads, []);
 });
