@@ -21,7 +21,7 @@ pub struct Config {
     pub publications: Vec<String>,
     /// Replicas live in folders named `replica-<epoch>` here.
     pub data_dir: PathBuf,
-    /// Limits parallel copies. Up to seven connections are used even if it is lower.
+    /// Limits parallel copies. It is exceeded if it is below seven, and briefly by the check.
     pub max_connections: usize,
     /// Whether to copy everything again, rather than stall, when the stream cannot be continued.
     pub auto_reset: bool,

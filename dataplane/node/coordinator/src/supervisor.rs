@@ -64,7 +64,7 @@ pub async fn run(context: Arc<Context>, stop: &CancellationToken) {
         let mut wait = pause;
         pause = (pause * 2).min(config.heartbeat_interval());
         match failure {
-            Failure::Break(cause) => memory.broken = Some(cause),
+            Failure::Break(cause) if config.auto_reset => memory.broken = Some(cause),
             Failure::Storage(error) if error.is_damage() => {
                 memory.broken = Some(Break::ReplicaDamaged);
             }
@@ -88,6 +88,10 @@ async fn announce(context: &Context, failure: &Failure) {
         status.lag_ms = None;
     });
     let mut problems = failure.problems();
+    if matches!(failure, Failure::Break(_)) && !config.auto_reset {
+        let fix = "Turn ZERO_AUTO_RESET on, or delete the data directory.";
+        problems.iter_mut().for_each(|problem| problem.fix = Some(fix.to_owned()));
+    }
     if let Failure::Upstream(_) = failure {
         // The check knows the usual causes and their fixes, but it can take a while.
         if report.stalled_for().is_none() {

@@ -6,6 +6,9 @@ use serde::Deserialize;
 
 use crate::PgType;
 
+/// Domains and arrays nested deeper than this are unsupported.
+const MAX_TYPE_DEPTH: usize = 64;
+
 #[derive(Deserialize)]
 pub struct Catalog {
     pub role: String,
@@ -92,18 +95,28 @@ pub struct Index {
 
 impl Catalog {
     /// How to decode a type, if it is supported, and the state of the enum beneath it, if any.
-    pub fn resolve(&self, oid: u32) -> (Option<PgType>, &str) {
-        match (PgType::builtin(oid), self.types.get(&oid)) {
-            (Some(builtin), _) => (Some(builtin), ""),
-            (_, None) => (None, ""),
-            (_, Some(Type { labels: Some(labels), .. })) => (Some(PgType::TEXT), labels),
-            (_, Some(Type { base: Some(base), .. })) => self.resolve(*base),
-            (_, Some(Type { element: Some(element), .. })) => {
-                let (element, labels) = self.resolve(*element);
-                (element.map(PgType::array), labels)
-            }
-            (_, Some(other)) => (PgType::extension(&other.name), ""),
+    pub fn resolve(&self, mut oid: u32) -> (Option<PgType>, &str) {
+        let mut dimensions = 0;
+        for _ in 0..MAX_TYPE_DEPTH {
+            let (scalar, labels) = match (PgType::builtin(oid), self.types.get(&oid)) {
+                (Some(builtin), _) => (Some(builtin), ""),
+                (_, None) => break,
+                (_, Some(Type { labels: Some(labels), .. })) => {
+                    (Some(PgType::TEXT), labels.as_str())
+                }
+                (_, Some(Type { base: Some(base), .. })) => {
+                    oid = *base;
+                    continue;
+                }
+                (_, Some(Type { element: Some(element), .. })) => {
+                    (oid, dimensions) = (*element, dimensions + 1);
+                    continue;
+                }
+                (_, Some(other)) => (PgType::extension(&other.name), ""),
+            };
+            return (scalar.map(|scalar| (0..dimensions).fold(scalar, |ty, _| ty.array())), labels);
         }
+        (None, "")
     }
 }
 

@@ -6,33 +6,27 @@
 mod copy;
 mod plan;
 mod progress;
-mod publisher;
 
 use std::collections::{HashMap, HashSet};
 use std::convert::Infallible;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use syncline_link::Freshness;
 use syncline_model::replication::{NotSynced, ReplicationPhase, TableStatus};
 use syncline_upstream::catalog::Survey;
-use tokio::sync::{Notify, oneshot, watch};
+use tokio::sync::oneshot;
 use tokio::task::JoinSet;
 
 pub use copy::{Setback, yielding};
 
-use crate::advice;
 use crate::failure::Failure;
 use crate::report::Topic;
 use crate::requests::Refreshes;
-use crate::session::{Session, has_app_tables};
+use crate::session::Session;
 use crate::store::Held;
 use copy::{Copier, Outcome};
 use plan::Plan;
-
-/// Polling takes at most one part in this many of the time, however large the catalog is.
-const POLL_DUTY: u32 = 20;
-const MAX_POLL_INTERVAL: Duration = Duration::from_secs(30);
 
 struct Repairs<'a> {
     session: &'a Arc<Session>,
@@ -44,12 +38,9 @@ struct Repairs<'a> {
     postponed: HashMap<u32, Instant>,
     /// Absent until the replica is whole.
     refreshes: Option<Refreshes>,
-    surveys: watch::Sender<Arc<Survey>>,
 }
 
 pub async fn run(session: &Arc<Session>, whole: bool) -> Result<Infallible, Failure> {
-    let (surveys, surveyed) = watch::channel(session.inspector.survey().await?);
-    let published = Notify::new();
     let mut repairs = Repairs {
         session,
         copier: Arc::new(Copier::new(session.clone())),
@@ -57,24 +48,24 @@ pub async fn run(session: &Arc<Session>, whole: bool) -> Result<Infallible, Fail
         copying: HashSet::new(),
         postponed: HashMap::new(),
         refreshes: whole.then(|| session.context.inbox.take_refreshes()),
-        surveys,
     };
-    tokio::select! {
-        failure = repairs.run(&published) => failure,
-        never = publisher::run(&session.context, surveyed.clone(), &published) => match never {},
-        never = advice::run(&session.context, surveyed) => match never {},
-    }
+    repairs.run().await
 }
 
 impl Repairs<'_> {
-    async fn run(&mut self, published: &Notify) -> Result<Infallible, Failure> {
+    async fn run(&mut self) -> Result<Infallible, Failure> {
+        let mut surveys = self.session.inspector.subscribe();
         let (mut finished, mut asking) = (None, Vec::new());
         let mut first = true;
         loop {
-            let started = Instant::now();
-            let survey = self.survey().await?;
-            let poll_interval = self.session.context.config.poll_interval;
-            let pause = (started.elapsed() * POLL_DUTY).min(MAX_POLL_INTERVAL).max(poll_interval);
+            if finished.is_some() || !asking.is_empty() {
+                self.session.inspector.survey().await?;
+            }
+            let survey = surveys.borrow_and_update().clone();
+            // The next session puts this right, before anything is taken away from clients.
+            if !self.session.is_set_up(&survey) {
+                return Err(Failure::SetupChanged);
+            }
 
             let mut held = self.session.writer.call(|store| Ok(store.held())).await;
             let switching = finished.is_some() || Plan::new(&survey, &held).changes_catalog();
@@ -102,21 +93,10 @@ impl Repairs<'_> {
             tokio::select! {
                 Some(group) = self.groups.join_next() => finished = Some(group?),
                 _ = refreshes => {}
-                () = published.notified() => {}
-                () = tokio::time::sleep(pause) => {}
+                _ = surveys.changed() => {}
+                () = tokio::time::sleep(self.session.context.config.poll_interval) => {}
             }
         }
-    }
-
-    async fn survey(&self) -> Result<Arc<Survey>, Failure> {
-        let survey = self.session.inspector.survey().await?;
-        let scope = self.session.context.config.scope();
-        // The next session puts these right, before anything is taken away from clients.
-        if survey.publications != self.session.publications || !has_app_tables(&survey, &scope) {
-            return Err(Failure::SetupChanged);
-        }
-        self.surveys.send_replace(survey.clone());
-        Ok(survey)
     }
 
     async fn switch(
@@ -189,7 +169,9 @@ impl Repairs<'_> {
             fix: unsynced.fix.clone(),
         });
         report.update(|status| {
-            status.tables = tables;
+            if self.refreshes.is_some() {
+                status.tables = tables;
+            }
             status.not_synced = not_synced.collect();
             status.copy = (!self.groups.is_empty()).then(|| self.copier.progress.read());
         });

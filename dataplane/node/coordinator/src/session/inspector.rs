@@ -1,24 +1,30 @@
 //! The catalog as it is now. It is read in full only when its digest has changed.
 
+use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use syncline_upstream::catalog::{self, SourceTable, Survey};
 use syncline_upstream::{Client, Scope};
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, watch};
 
 use crate::Config;
 use crate::failure::{Failure, within};
 
 /// Changes to roles are not in the digest, so every so many polls read everything.
 const POLLS_PER_FULL_READ: u32 = 15;
+/// Polling takes at most one part in this many of the time, however large the catalog is.
+const POLL_DUTY: u32 = 20;
+const MAX_POLL_INTERVAL: Duration = Duration::from_secs(30);
 
 pub struct Inspector {
     client: Arc<Client>,
     scope: Scope,
     time_limit: Duration,
-    max_age: Duration,
-    last: Mutex<Option<(String, Instant, Arc<Survey>)>>,
+    poll_interval: Duration,
+    /// The digest of the latest survey, and when that was made.
+    last_read: Mutex<Option<(String, Instant)>>,
+    latest: watch::Sender<Arc<Survey>>,
 }
 
 impl Inspector {
@@ -27,22 +33,37 @@ impl Inspector {
             client,
             scope: config.scope(),
             time_limit: config.stall_timeout(),
-            max_age: config.poll_interval * POLLS_PER_FULL_READ,
-            last: Mutex::default(),
+            poll_interval: config.poll_interval,
+            last_read: Mutex::default(),
+            latest: watch::Sender::default(),
+        }
+    }
+
+    /// Each survey that is made, by anyone, in order.
+    pub fn subscribe(&self) -> watch::Receiver<Arc<Survey>> {
+        self.latest.subscribe()
+    }
+
+    pub async fn poll(&self) -> Result<Infallible, Failure> {
+        loop {
+            let started = Instant::now();
+            self.survey().await?;
+            let pause = (started.elapsed() * POLL_DUTY).min(MAX_POLL_INTERVAL);
+            tokio::time::sleep(pause.max(self.poll_interval)).await;
         }
     }
 
     pub async fn survey(&self) -> Result<Arc<Survey>, Failure> {
-        let mut last = self.last.lock().await;
+        let mut last_read = self.last_read.lock().await;
         let digest = within(self.time_limit, catalog::digest(&self.client)).await?;
-        if let Some((known, read_at, survey)) = &*last
-            && *known == digest
-            && read_at.elapsed() < self.max_age
-        {
-            return Ok(survey.clone());
+        let max_age = self.poll_interval * POLLS_PER_FULL_READ;
+        if last_read.as_ref().is_none_or(|(known, at)| *known != digest || at.elapsed() > max_age) {
+            let survey =
+                within(self.time_limit, catalog::survey(&self.client, &self.scope)).await?;
+            self.latest.send_replace(Arc::new(survey));
+            *last_read = Some((digest, Instant::now()));
         }
-        let survey = within(self.time_limit, catalog::survey(&self.client, &self.scope)).await?;
-        Ok(last.insert((digest, Instant::now(), Arc::new(survey))).2.clone())
+        Ok(self.latest.borrow().clone())
     }
 
     /// `None` unless the table is published and can be copied.

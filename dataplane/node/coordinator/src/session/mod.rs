@@ -3,6 +3,7 @@
 mod heartbeat;
 mod inspector;
 mod open;
+mod publisher;
 mod reader;
 
 use std::convert::Infallible;
@@ -10,6 +11,7 @@ use std::sync::Arc;
 
 use syncline_replica::Replica;
 use syncline_upstream::Client;
+use syncline_upstream::catalog::Survey;
 use tokio::sync::mpsc;
 use tokio::task::spawn_blocking;
 use tokio_util::sync::CancellationToken;
@@ -17,13 +19,12 @@ use tokio_util::task::AbortOnDropHandle;
 
 pub use heartbeat::Markers;
 pub use inspector::Inspector;
-pub use open::has_app_tables;
 
 use crate::failure::{Break, Failure};
 use crate::store::writer::Writer;
 use crate::store::{self, Store};
 use crate::supervisor::{Context, Memory};
-use crate::{repair, verify};
+use crate::{advice, repair, verify};
 
 /// What a session's tasks share.
 pub struct Session {
@@ -34,8 +35,16 @@ pub struct Session {
     pub writer: Writer,
     pub replica: Replica,
     /// The oids of the publications that the stream reads.
-    pub publications: Vec<u32>,
+    publications: Vec<u32>,
     markers: Arc<Markers>,
+}
+
+impl Session {
+    /// Whether the publications and the app's tables are still as the session found them.
+    pub fn is_set_up(&self, survey: &Survey) -> bool {
+        survey.publications == self.publications
+            && open::has_app_tables(survey, &self.context.config.scope())
+    }
 }
 
 /// Returns `Ok` only when told to stop.
@@ -90,6 +99,9 @@ async fn upkeep(session: Arc<Session>, whole: bool) -> Result<Infallible, Failur
     tokio::select! {
         failure = repair::run(&session, whole) => failure,
         failure = heartbeat::run(&session) => failure,
+        failure = session.inspector.poll() => failure,
+        failure = publisher::run(&session) => failure,
+        never = advice::run(&session.context, session.inspector.subscribe()) => match never {},
         never = verify::run(&session) => match never {},
         _ = async { outdated.wait_for(|&outdated| epoch <= outdated).await.map(drop) } => {
             Err(Break::WorkerAhead.into())

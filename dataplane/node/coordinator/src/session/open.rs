@@ -97,8 +97,8 @@ async fn publish_tables(
     let scope = config.scope();
     let mut survey = inspector.survey().await?;
     advice::refuse_if_blocked(check::table_findings(&survey, &scope))?;
-    // A stream that can resume does not wait for tables that are busy.
-    if !resuming || !has_app_tables(&survey, &scope) {
+    // A stream that can resume leaves new tables, which may be busy, for later.
+    if !resuming || !survey.leaving.is_empty() || !has_app_tables(&survey, &scope) {
         publication::update(control, &scope, &survey).await?;
         survey = inspector.survey().await?;
     }
@@ -265,11 +265,10 @@ fn announce_recopy(context: &Context, memory: &Memory) -> Result<Break, Failure>
         Some(Break::SlotMissing) if given_up => Break::SlotGivenUp,
         broken => broken.unwrap_or(Break::Unfinished),
     };
-    let mut problem = cause.problem();
     if !config.auto_reset {
-        let fix = "Turn ZERO_AUTO_RESET on, or delete the data directory.".to_owned();
-        return Err(Failure::obstacle(&problem.code, problem.message, Some(fix)));
+        return Err(cause.into());
     }
+    let mut problem = cause.problem();
     // A second attempt at the same recopy keeps the first one's reason.
     if cause != Break::Unfinished || report.read(|status| status.last_recopy.is_none()) {
         report.update(|status| {

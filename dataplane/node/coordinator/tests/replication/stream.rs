@@ -27,7 +27,6 @@ async fn a_restart_continues_from_the_slot() {
     let engine = Engine::synced(database.config()).await;
     engine.assert_equals(&database, &["t"]).await;
 
-    // Postgres forgets some of what was confirmed, and sends it again.
     database.restart().await;
     database.run("INSERT INTO t VALUES (3, 3)").await;
     engine.assert_equals(&database, &["t"]).await;

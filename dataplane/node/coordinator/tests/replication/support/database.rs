@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use serde_json::Value as Json;
 use syncline_coordinator::Config;
-use syncline_local_postgres::Postgres;
+use syncline_local_postgres::{Options, Postgres};
 use tempfile::TempDir;
 use tokio_postgres::{Client, NoTls, SimpleQueryMessage};
 
@@ -19,14 +19,37 @@ impl Database {
     }
 
     pub async fn with_settings(settings: &[(&str, &str)], setup: &str) -> Self {
-        let database = Self::on(Postgres::temporary(settings).unwrap()).await;
+        let postgres = tokio::task::block_in_place(|| Postgres::temporary(settings)).unwrap();
+        let client = open(&postgres.url("postgres")).await;
+        let database = Self { postgres, client, folder: TempDir::new().unwrap() };
         database.run(setup).await;
         database
     }
 
-    pub async fn on(postgres: Postgres) -> Self {
-        let client = open(&postgres.url("postgres")).await;
-        Self { postgres, client, folder: TempDir::new().unwrap() }
+    /// A second server from a base backup of this one.
+    pub async fn replicate(&self, arguments: &[&str], settings: &[(&str, &str)]) -> Self {
+        let folder = TempDir::new().unwrap();
+        self.postgres.give_to_server(folder.path()).unwrap();
+        let data_dir = folder.path().join("postgres");
+        let mut backup = self.postgres.command("pg_basebackup");
+        backup.args(["--checkpoint=fast", "--no-sync", "-D"]).arg(&data_dir).args(arguments);
+        assert!(tokio::task::block_in_place(|| backup.status()).unwrap().success());
+        let settings = [("fsync", "off")].iter().chain(settings);
+        let settings = settings.map(|&(name, value)| (name.into(), value.into())).collect();
+        let postgres =
+            Postgres::start(Options { data_dir, settings, ..Options::default() }).unwrap();
+        Self { client: open(&postgres.url("postgres")).await, postgres, folder }
+    }
+
+    /// Waits until this standby has everything that `primary` has written.
+    pub async fn replay(&self, primary: &Self) {
+        let end = &primary.column("SELECT pg_current_wal_lsn()").await[0];
+        let replayed = format!("pg_last_wal_replay_lsn() >= '{end}'");
+        super::eventually("the standby catches up", async || self.holds(&replayed).await).await;
+    }
+
+    pub fn stop(&mut self) {
+        tokio::task::block_in_place(|| self.postgres.stop());
     }
 
     pub async fn session(&self) -> Client {
@@ -41,6 +64,12 @@ impl Database {
     /// The defaults, but quick to notice things.
     pub fn config(&self) -> Config {
         self.config_at(&self.postgres.url("postgres"))
+    }
+
+    /// For a role whose password is its name.
+    pub fn config_as(&self, role: &str) -> Config {
+        let port = self.postgres.port();
+        self.config_at(&format!("postgres://{role}:{role}@127.0.0.1:{port}/postgres"))
     }
 
     pub fn config_at(&self, url: &str) -> Config {

@@ -1,27 +1,38 @@
 use serde_json::Value as Json;
 use syncline_coordinator::{Config, Coordinator};
-use syncline_link::{Head, Origin};
+use syncline_link::{Head, Origin, OriginEnd, Request};
 use syncline_model::replication::{Problem, ReplicationStatus};
 use syncline_query::{Budget, ColumnKind, Direction, Scan, Source, TableId, Value, Version};
 use syncline_replica::Replica;
+use tokio::sync::mpsc;
 use tokio::time::timeout;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use super::{Database, PATIENCE};
+use super::{Database, PATIENCE, eventually};
 
 /// A running coordinator, seen as a worker sees it.
 pub struct Engine {
     pub origin: Origin,
+    /// For the requests that only a remote worker makes.
+    pub link: mpsc::Sender<Request>,
     coordinator: Coordinator,
     stop: DropGuard,
 }
 
 impl Engine {
     pub fn start(config: Config) -> Self {
-        let (origin, end) = Origin::pair();
+        let (origin, OriginEnd { heads, requests: mut asked }) = Origin::pair();
+        let (link, requests) = mpsc::channel(1);
+        let forward = link.clone();
+        tokio::spawn(async move {
+            while let Some(request) = asked.recv().await
+                && forward.send(request).await.is_ok()
+            {}
+        });
+        let end = OriginEnd { heads, requests };
         let stop = CancellationToken::new();
         let coordinator = syncline_coordinator::start(config, end, stop.clone());
-        Self { origin, coordinator, stop: stop.drop_guard() }
+        Self { origin, link, coordinator, stop: stop.drop_guard() }
     }
 
     pub async fn synced(config: Config) -> Self {
@@ -49,6 +60,13 @@ impl Engine {
         }
     }
 
+    /// Waits for every table to be copied again, and returns why it was.
+    pub async fn recopied(&self, times: u64) -> String {
+        let status = self.status_when(|status| status.counters.recopies >= times).await;
+        self.settle().await;
+        status.last_recopy.unwrap().code
+    }
+
     pub async fn problem(&self, code: &str) -> Problem {
         let status = self.status_when(|s| s.problems.iter().any(|p| p.code == code)).await;
         status.problems.into_iter().find(|problem| problem.code == code).unwrap()
@@ -66,6 +84,11 @@ impl Engine {
 
     pub fn is_serving(&self) -> bool {
         self.origin.heads.borrow().is_some()
+    }
+
+    pub async fn served(&self) -> Head {
+        eventually("a head is published", async || self.is_serving()).await;
+        self.head()
     }
 
     pub fn head(&self) -> Head {
