@@ -1,5 +1,7 @@
 //! `syncline postgres`: a local Postgres for the example app and the end-to-end tests.
+//! It runs until a signal or the end of its input, so it does not outlive a parent that holds a pipe.
 
+use std::io;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -31,6 +33,11 @@ pub async fn run(args: Args, shutdown: CancellationToken) -> anyhow::Result<Exit
     let options = Options { data_dir, port, settings, bin_dir: None };
     let postgres = spawn_blocking(|| Postgres::start(options)).await??;
     println!("listening on {}", postgres.url("postgres"));
+    let orphaned = shutdown.clone().drop_guard();
+    std::thread::spawn(move || {
+        let _ = io::copy(&mut io::stdin(), &mut io::sink());
+        drop(orphaned);
+    });
     shutdown.cancelled().await;
     spawn_blocking(|| drop(postgres)).await?;
     Ok(ExitCode::SUCCESS)

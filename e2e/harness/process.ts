@@ -22,7 +22,6 @@ export class Process {
     const {PATH, HOME, TMPDIR, SYNCLINE_PG_BIN} = process.env;
     const child = spawn(program, args, {
       env: {PATH, HOME, TMPDIR, SYNCLINE_PG_BIN, ...env},
-      stdio: ['ignore', 'pipe', 'pipe'],
       detached: true,
     });
     this.name = [program.split('/').at(-1), args[0]].join(' ');

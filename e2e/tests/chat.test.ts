@@ -132,6 +132,7 @@ test('the chat', async t => {
     assert.ok(started.size >= 5, 'two Postgres servers, the service and a cluster');
     first.signalGroup('SIGINT');
     assert.equal((await first.ended()).code, 0, first.output);
+    assert.doesNotMatch(first.output.split('Stopping.')[1], /Postgres/, 'the database went before its clients');
     await eventually(() =>
       assert.deepEqual(
         processTable().filter(({pid}) => started.has(pid)),

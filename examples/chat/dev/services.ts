@@ -8,7 +8,9 @@ const running: {child: ChildProcess; ended: Promise<unknown>}[] = [];
 
 /** Starts `syncline ARGS` and returns the address that it prints. `onEnd` hears of its end, whatever the cause. */
 export function startService(args: string[], onEnd: (reason: string) => void): Promise<string> {
-  const child = spawn(BINARY, args, {stdio: ['ignore', 'pipe', 'inherit']});
+  // Ctrl-C must not reach Postgres before its clients have left. If we die, the end of its input stops it.
+  const detached = args[0] === 'postgres';
+  const child = spawn(BINARY, args, {stdio: ['pipe', 'pipe', 'inherit'], detached});
   const ended = new Promise<string>(resolve => {
     child.on('error', error => resolve(`Cannot run ${BINARY}: ${error.message}`));
     child.on('exit', (code, signal) => resolve(`syncline ${args[0]} ended with ${signal ?? `status ${code}`}.`));
