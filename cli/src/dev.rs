@@ -12,6 +12,7 @@ use syncline_api::{Api, Keyring};
 use syncline_gateway::Gateway;
 use syncline_local_postgres::{Options, Postgres};
 use syncline_model::Secret;
+use syncline_model::agent::LocationReport;
 use syncline_model::routing::Routes;
 use syncline_operator::agent::{self, ControlPlane, Identity};
 use syncline_operator::{files, local};
@@ -83,8 +84,7 @@ async fn serve(
 
     let (routes, table) = watch::channel(Routes::new());
     let program = std::env::current_exe()?;
-    let driver =
-        local::Config { program, data_dir: dir.join("clusters"), http, same_target, routes };
+    let driver = local::Config { program, data_dir: dir.join("clusters"), http, routes };
     // Nowhere else can take the clients, so there is no point in spreading their departure.
     let config = syncline_gateway::Config { drain_window: Duration::ZERO, ..Default::default() };
     let gateway = Gateway::new(config, table);
@@ -98,7 +98,9 @@ async fn serve(
     // A script may close the pipe once it has read the first line.
     let _ = write!(std::io::stdout(), "listening on {url}\n\n{greeting}");
 
-    stop.run_until_cancelled(agent::run(control, Some(token), agent_end)).await;
+    let location =
+        LocationReport { version: env!("CARGO_PKG_VERSION").into(), ..Default::default() };
+    stop.run_until_cancelled(agent::run(control, Some(token), location, agent_end)).await;
     gateway.drain(Duration::ZERO).await;
     stop_driver.cancel();
     driver.await?;
@@ -116,10 +118,6 @@ async fn start_api(dir: &Path, db: &Postgres) -> anyhow::Result<Api> {
         check_upstream: |url| url.parse::<ConnectOptions>().map(drop).map_err(|e| e.to_string()),
     };
     Api::start(config).await.context("cannot set up the control plane's database")
-}
-
-fn same_target(old: &str, new: &str) -> bool {
-    matches!((old.parse::<ConnectOptions>(), new.parse()), (Ok(old), Ok(new)) if old.same_target(&new))
 }
 
 fn greeting(url: &str, dir: &Path) -> String {

@@ -9,6 +9,7 @@ use crate::cluster::{ClusterId, ClusterSecrets, ClusterSpec, ClusterStatus};
 pub const ENROL_PATH: &str = "/v1/agent/enrol";
 pub const DESIRED_PATH: &str = "/v1/agent/desired";
 pub const REPORT_PATH: &str = "/v1/agent/report";
+pub const ANSWER_PATH: &str = "/v1/agent/answer";
 
 pub const AUDIENCE: &str = "syncline-agent";
 /// The control plane refuses a token that would live longer.
@@ -16,6 +17,8 @@ pub const MAX_TOKEN_SECONDS: u64 = 300;
 pub const MAX_WAIT_SECONDS: u64 = 25;
 /// An agent reports at least this often, even with nothing to say.
 pub const HEARTBEAT_SECONDS: u64 = 15;
+/// An answer is cut to this size, so that it fits in a request even when escaped.
+pub const MAX_ANSWER_BYTES: usize = 400_000;
 
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct Enrolment {
@@ -43,10 +46,14 @@ pub struct Poll {
 }
 
 /// The clusters that changed after the polled revision. Being left out never means removal.
-#[derive(Debug, Serialize, Deserialize, ToSchema)]
+#[derive(Debug, Default, Serialize, Deserialize, ToSchema)]
+#[serde(default)]
 pub struct DesiredState {
     pub revision: i64,
     pub clusters: Vec<DesiredCluster>,
+    /// The JWKS that verifies admin tokens, as JSON text. Left out when nothing has changed.
+    pub admin_jwks: Option<String>,
+    pub inquiries: Vec<Inquiry>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -60,10 +67,48 @@ pub struct DesiredCluster {
     pub tombstone: bool,
 }
 
-/// Everything that leaves a location.
+/// Someone is waiting, for a few seconds, to hear this about a cluster.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Inquiry {
+    pub id: i64,
+    pub cluster: ClusterId,
+    pub topic: Topic,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Topic {
+    /// The nodes' recent lines, oldest first. A customer's own location never gives these.
+    Logs,
+    /// The nodes' Prometheus text, merged, with a `node` label.
+    Metrics,
+    /// From a newer control plane.
+    #[serde(other)]
+    Unknown,
+}
+
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct Answer {
+    pub inquiry: i64,
+    /// `None` if the location cannot or will not say.
+    pub text: Option<String>,
+}
+
+/// With [`Answer`], everything that leaves a location.
+#[derive(Debug, Default, Serialize, Deserialize, ToSchema)]
+#[serde(default)]
 pub struct Report {
+    pub location: LocationReport,
     pub clusters: Vec<ClusterReport>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(default)]
+pub struct LocationReport {
+    /// Of the agent.
+    pub version: String,
+    /// A region's exceptions to the address guard, so that the API refuses only what it would.
+    pub allowed_ranges: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -75,10 +120,21 @@ pub struct ClusterReport {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Observed {
-    Status(ClusterStatus),
+    Status(Box<ClusterStatus>),
+    Event(Event),
     /// The answer to a tombstone.
     Removed {
         /// If the database could not be cleaned: what its owner must run.
         leftovers: Option<String>,
     },
+}
+
+/// For the cluster's event log. The control plane notes changes of phase by itself.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Event {
+    /// Unique within the cluster, so that a repeated report adds nothing.
+    pub key: String,
+    /// Stable, in snake case.
+    pub kind: String,
+    pub message: String,
 }

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::Secret;
+use crate::replication::{CopyProgress, Problem};
 
 /// Random and never reused. It is safe in a path, a host name and a Postgres identifier.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, ToSchema)]
@@ -44,27 +45,83 @@ impl fmt::Display for ClusterId {
 }
 
 /// The settings that a cluster's owner can read back. Specs are stored and sent between versions,
-/// so a new field needs a default.
+/// so every field has a default.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(default)]
 pub struct ClusterSpec {
-    /// The app's endpoint that turns query names into queries.
-    pub query_url: String,
-    /// The app's endpoint that runs mutations.
-    pub mutate_url: String,
+    /// In a customer's own location: the Kubernetes Secret there that holds `upstream_url` and,
+    /// if they are needed, `query_api_key` and `mutate_api_key`.
+    pub upstream_secret: Option<String>,
     pub size: Size,
     pub workers: Workers,
     /// Names the schema that holds clients' mutation ids, as `ZERO_APP_ID` does.
     pub app_id: String,
+    /// Follows the app id in that schema's name, as `ZERO_SHARD_NUM` does.
+    pub shard_num: u32,
     /// What to sync. If empty, Syncline keeps a publication of its own.
     pub publications: Vec<String>,
-    /// Whether clients' cookies reach the app's endpoints.
-    pub forward_cookies: bool,
+    /// How long a client can be away and still resume without a full download.
+    pub history_hours: u32,
+    /// The app's endpoint that turns query names into queries.
+    pub query_url: String,
+    /// Other URLs, or URL patterns, that a client may name in place of `query_url`.
+    pub query_url_patterns: Vec<String>,
+    /// Whether clients' cookies reach the query endpoint.
+    pub query_forward_cookies: bool,
+    /// The headers that a client may set on calls to the query endpoint.
+    pub query_allowed_client_headers: Vec<String>,
+    /// The headers of a client's connection request that reach the query endpoint.
+    pub query_allowed_request_headers: Vec<String>,
+    /// The app's endpoint that runs mutations. Its other settings mirror the query endpoint's.
+    pub mutate_url: String,
+    pub mutate_url_patterns: Vec<String>,
+    pub mutate_forward_cookies: bool,
+    pub mutate_allowed_client_headers: Vec<String>,
+    pub mutate_allowed_request_headers: Vec<String>,
+    /// A paused cluster runs nothing, and holds no slot or publication in its database.
+    pub paused: bool,
+    /// Raising it has every table copied again.
+    pub resyncs: u32,
 }
 
-/// The settings that only the cluster's location reads.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+impl Default for ClusterSpec {
+    fn default() -> Self {
+        Self {
+            upstream_secret: None,
+            size: Size::default(),
+            workers: Workers::default(),
+            app_id: "zero".into(),
+            shard_num: 0,
+            publications: Vec::new(),
+            history_hours: 24,
+            query_url: String::new(),
+            query_url_patterns: Vec::new(),
+            query_forward_cookies: false,
+            query_allowed_client_headers: Vec::new(),
+            query_allowed_request_headers: Vec::new(),
+            mutate_url: String::new(),
+            mutate_url_patterns: Vec::new(),
+            mutate_forward_cookies: false,
+            mutate_allowed_client_headers: Vec::new(),
+            mutate_allowed_request_headers: Vec::new(),
+            paused: false,
+            resyncs: 0,
+        }
+    }
+}
+
+/// The settings that only the cluster's location reads. A customer's own location gets none: it
+/// has `upstream_secret`, and makes its own inspector password.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(default)]
 pub struct ClusterSecrets {
-    pub upstream_url: Secret,
+    pub upstream_url: Option<Secret>,
+    /// The servers, database and role that `upstream_url` names. While this stays the same, a new
+    /// URL only changes the password or TLS, and the slot is kept.
+    pub database: Option<Secret>,
+    pub query_api_key: Option<Secret>,
+    pub mutate_api_key: Option<Secret>,
+    pub inspector_password: Option<Secret>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -97,6 +154,43 @@ pub struct ClusterStatus {
     /// The generation of the spec that this status describes.
     pub observed_generation: i64,
     pub ready_workers: u32,
+    /// Each thing that can make a cluster `degraded`, and whether it is well.
+    pub conditions: Vec<Condition>,
+    /// How long a change takes from Postgres to the replica.
+    pub lag_ms: Option<u64>,
+    pub retained_wal_bytes: Option<u64>,
+    /// How much more WAL the slot may retain before it is given up.
+    pub wal_headroom_bytes: Option<u64>,
+    /// Present while tables are being copied.
+    pub copy: Option<CopyProgress>,
+    /// What the database check found, most serious first.
+    pub advice: Vec<Problem>,
+    /// Open sockets of clients.
+    pub connections: u64,
+}
+
+impl ClusterStatus {
+    /// Whether more than measurements differ. Those can wait for the next heartbeat.
+    pub fn is_news_after(&self, last: &Self) -> bool {
+        let measured = Self {
+            lag_ms: self.lag_ms,
+            retained_wal_bytes: self.retained_wal_bytes,
+            wal_headroom_bytes: self.wal_headroom_bytes,
+            connections: self.connections,
+            ..last.clone()
+        };
+        *self != measured
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(default)]
+pub struct Condition {
+    /// `replicating`, `lag`, `retained_wal`, `workers`, `endpoints` or `location`.
+    pub kind: String,
+    pub ok: bool,
+    /// What is wrong, and what to do about it.
+    pub detail: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -110,6 +204,20 @@ pub enum Phase {
     Paused,
     Degraded,
     Deleting,
+}
+
+impl Phase {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Provisioning => "provisioning",
+            Self::Syncing => "syncing",
+            Self::Ready => "ready",
+            Self::Sleeping => "sleeping",
+            Self::Paused => "paused",
+            Self::Degraded => "degraded",
+            Self::Deleting => "deleting",
+        }
+    }
 }
 
 #[cfg(test)]
@@ -126,7 +234,10 @@ mod tests {
 
     #[test]
     fn debug_hides_secrets() {
-        let secrets = ClusterSecrets { upstream_url: Secret::new("postgres://u:hunter2@h/d") };
+        let secrets = ClusterSecrets {
+            upstream_url: Some(Secret::new("postgres://u:hunter2@h/d")),
+            ..Default::default()
+        };
         assert!(!format!("{secrets:?}").contains("hunter2"));
     }
 }

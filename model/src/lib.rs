@@ -3,6 +3,8 @@
 pub mod address;
 pub mod agent;
 pub mod cluster;
+pub mod environment;
+pub mod location;
 pub mod node;
 pub mod replication;
 pub mod routing;

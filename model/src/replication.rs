@@ -36,8 +36,9 @@ pub enum ReplicationPhase {
     Stalled,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
 #[serde(default)]
+#[schema(as = Advice)]
 pub struct Problem {
     /// Stable, in snake case.
     pub code: String,
@@ -48,7 +49,7 @@ pub struct Problem {
     pub fix: Option<String>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
 #[serde(default)]
 pub struct CopyProgress {
     pub rows: u64,

@@ -17,13 +17,18 @@ pub fn keep_secret(path: &Path, generate: impl FnOnce() -> Secret) -> io::Result
         Err(error) if error.kind() == ErrorKind::NotFound => {}
         read => return read.map(|text| Secret::new(text.trim())),
     }
+    let secret = generate();
+    replace(path, secret.expose())?;
+    Ok(secret)
+}
+
+/// Readers see the old text or the new, also after a crash.
+pub fn replace(path: &Path, text: &str) -> io::Result<()> {
     let dir = path.parent().unwrap_or(path);
     create_private_dir(dir)?;
-    let secret = generate();
     let mut file = tempfile::NamedTempFile::new_in(dir)?;
-    file.write_all(secret.expose().as_bytes())?;
+    file.write_all(text.as_bytes())?;
     file.as_file().sync_all()?;
     file.persist(path)?;
-    std::fs::File::open(dir)?.sync_all()?;
-    Ok(secret)
+    std::fs::File::open(dir)?.sync_all()
 }

@@ -1,29 +1,57 @@
 //! Runs a location: the agent speaks to the control plane, and a driver runs the clusters.
 //!
-//! The two share only a pair of channels, so a driver carries on while the control plane is away.
+//! The two share only channels, so a driver carries on while the control plane is away.
 
 pub mod agent;
 mod backoff;
 pub mod files;
 pub mod local;
+mod metrics;
 mod status;
 
-use syncline_model::agent::{ClusterReport, DesiredCluster};
+use syncline_model::agent::{ClusterReport, DesiredCluster, Topic};
+use syncline_model::cluster::ClusterId;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
+use tokio::sync::{oneshot, watch};
 
 pub struct AgentEnd {
     pub desired: UnboundedSender<DesiredCluster>,
+    pub admin_jwks: watch::Sender<String>,
+    pub questions: UnboundedSender<Question>,
     pub reports: UnboundedReceiver<ClusterReport>,
 }
 
-/// The same desired cluster may arrive any number of times.
 pub struct DriverEnd {
+    /// The same desired cluster may arrive any number of times.
     pub desired: UnboundedReceiver<DesiredCluster>,
+    /// Empty until the control plane has been heard.
+    pub admin_jwks: watch::Receiver<String>,
+    pub questions: UnboundedReceiver<Question>,
     pub reports: UnboundedSender<ClusterReport>,
 }
 
+/// Dropping it declines to answer.
+pub struct Question {
+    pub cluster: ClusterId,
+    pub topic: Topic,
+    pub reply: oneshot::Sender<String>,
+}
+
 pub fn link() -> (AgentEnd, DriverEnd) {
-    let (desired_sender, desired) = unbounded_channel();
-    let (reports_sender, reports) = unbounded_channel();
-    (AgentEnd { desired: desired_sender, reports }, DriverEnd { desired, reports: reports_sender })
+    let (desired, jwks) = (unbounded_channel(), watch::channel(String::new()));
+    let (questions, reports) = (unbounded_channel(), unbounded_channel());
+    (
+        AgentEnd {
+            desired: desired.0,
+            admin_jwks: jwks.0,
+            questions: questions.0,
+            reports: reports.1,
+        },
+        DriverEnd {
+            desired: desired.1,
+            admin_jwks: jwks.1,
+            questions: questions.1,
+            reports: reports.0,
+        },
+    )
 }

@@ -1,11 +1,13 @@
 //! Turns what a cluster's nodes say into the phase and reason that its owner sees.
 
-use syncline_model::cluster::Phase;
+use syncline_model::cluster::{ClusterStatus, Condition, Phase};
 use syncline_model::node::{EndpointFailure, NodeStatus, ServingStatus};
 use syncline_model::replication::{CopyProgress, Problem, ReplicationPhase, ReplicationStatus};
 
 /// A worker that has lost its coordinator for this long makes the cluster degraded.
 const STALE_SECONDS: u64 = 10;
+const LAG_SECONDS: u64 = 30;
+const MAX_ADVICE: usize = 20;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub enum Health {
@@ -21,55 +23,118 @@ impl Health {
         self.status().is_some_and(|status| status.ready)
     }
 
+    pub fn last_recopy(&self) -> Option<&Problem> {
+        self.status()?.replication.as_ref()?.last_recopy.as_ref()
+    }
+
     fn status(&self) -> Option<&NodeStatus> {
         if let Self::Up(status) = self { Some(status) } else { None }
     }
 }
 
-/// The first thing that is wrong or unfinished, from the database towards the clients.
-pub fn summarise(coordinator: &Health, workers: &[&Health]) -> (Phase, Option<String>) {
-    let with = |phase, reason: String| (phase, Some(reason));
-    let ready = workers.iter().filter(|worker| worker.is_ready()).count();
-    if let Health::Down(cause) = coordinator {
-        return with(Phase::Degraded, format!("The coordinator {cause}. It is being restarted."));
-    }
+/// All but `observed_generation`.
+pub fn summarise(coordinator: &Health, workers: &[&Health]) -> ClusterStatus {
     let starting = ReplicationStatus::default();
     let replication = coordinator.status().and_then(|s| s.replication.as_ref());
     let replication = replication.unwrap_or(&starting);
-    let advice = replication.problems.first().map(describe);
-    if let Some(problem) = replication.problems.iter().find(|problem| problem.blocking) {
-        return with(Phase::Degraded, describe(problem));
-    }
-    match replication.phase {
-        ReplicationPhase::Stalled => {
-            return with(Phase::Degraded, advice.unwrap_or("Replication has stalled.".into()));
-        }
-        ReplicationPhase::Connecting if ready > 0 => {
-            return with(Phase::Degraded, "Reconnecting to the database.".into());
-        }
-        ReplicationPhase::Connecting => {
-            return with(Phase::Provisioning, "Connecting to the database.".into());
-        }
-        ReplicationPhase::Copying => {
-            let sentences = [Some(copying(replication.copy.as_ref())), advice];
-            let sentences: Vec<_> = sentences.into_iter().flatten().collect();
-            return with(Phase::Syncing, sentences.join(" "));
-        }
-        ReplicationPhase::Streaming => {}
-    }
+    let ready_workers = workers.iter().filter(|worker| worker.is_ready()).count() as u32;
+    let serving: Vec<_> = workers.iter().filter_map(|w| w.status()?.serving.as_ref()).collect();
 
-    if let Some(Health::Down(cause)) = workers.iter().find(|w| matches!(w, Health::Down(_))) {
-        return with(Phase::Degraded, format!("A worker {cause}. It is being restarted."));
+    // From the database towards the clients, so that the first fault is the likeliest cause.
+    let faults = [
+        ("replicating", replication_fault(coordinator, replication, ready_workers)),
+        ("retained_wal", wal_fault(replication)),
+        ("lag", lag_fault(replication)),
+        ("workers", worker_fault(workers)),
+        ("endpoints", serving.iter().find_map(|serving| endpoint_fault(serving))),
+    ];
+    let advice = replication.problems.first().map(describe);
+    let (phase, reason) = match (faults.iter().find_map(|(_, f)| f.clone()), replication.phase) {
+        (Some(fault), _) => (Phase::Degraded, Some(fault)),
+        (_, ReplicationPhase::Connecting) => {
+            (Phase::Provisioning, Some("Connecting to the database.".into()))
+        }
+        (_, ReplicationPhase::Copying) => {
+            let sentences = [copying(replication.copy.as_ref())].into_iter().chain(advice);
+            (Phase::Syncing, Some(sentences.collect::<Vec<_>>().join(" ")))
+        }
+        _ if ready_workers == 0 => {
+            let why = serving.iter().find_map(|serving| why_stale(serving)).unwrap_or_default();
+            (Phase::Syncing, Some(format!("The workers are catching up{why}.")))
+        }
+        _ => (Phase::Ready, serving.iter().find_map(|serving| schema_advice(serving)).or(advice)),
+    };
+    let condition = |(kind, detail): (&str, Option<String>)| Condition {
+        kind: kind.into(),
+        ok: detail.is_none(),
+        detail,
+    };
+    ClusterStatus {
+        phase,
+        reason,
+        observed_generation: 0,
+        ready_workers,
+        conditions: faults.map(condition).into(),
+        lag_ms: replication.lag_ms,
+        retained_wal_bytes: replication.retained_wal_bytes,
+        wal_headroom_bytes: replication.wal_headroom_bytes,
+        copy: replication.copy.clone(),
+        advice: replication.problems.iter().take(MAX_ADVICE).cloned().collect(),
+        connections: serving.iter().map(|serving| serving.connections).sum(),
     }
-    let serving = || workers.iter().filter_map(|worker| worker.status()?.serving.as_ref());
-    if ready == 0 {
-        let why = serving().find_map(why_stale).unwrap_or_default();
-        return with(Phase::Syncing, format!("The workers are catching up{why}."));
+}
+
+fn replication_fault(
+    coordinator: &Health,
+    replication: &ReplicationStatus,
+    ready_workers: u32,
+) -> Option<String> {
+    if let Health::Down(cause) = coordinator {
+        return Some(format!("The coordinator {cause}. It is being restarted."));
     }
-    if let Some(fault) = serving().find_map(serving_fault) {
-        return with(Phase::Degraded, fault);
-    }
-    (Phase::Ready, serving().find_map(schema_advice).or(advice))
+    let problems = &replication.problems;
+    problems.iter().find(|problem| problem.blocking).map(describe).or_else(|| {
+        match replication.phase {
+            ReplicationPhase::Stalled => {
+                Some(problems.first().map_or("Replication has stalled.".into(), describe))
+            }
+            ReplicationPhase::Connecting if ready_workers > 0 => {
+                Some("Reconnecting to the database.".into())
+            }
+            _ => None,
+        }
+    })
+}
+
+fn wal_fault(replication: &ReplicationStatus) -> Option<String> {
+    (replication.retained_wal_bytes? > replication.wal_headroom_bytes?).then(|| {
+        "The replication slot retains over half of the WAL that it may. Look for a long \
+         transaction, raise `max_slot_wal_keep_size`, or choose a larger size."
+            .into()
+    })
+}
+
+fn lag_fault(replication: &ReplicationStatus) -> Option<String> {
+    let streaming = replication.phase == ReplicationPhase::Streaming;
+    (streaming && replication.lag_ms? > LAG_SECONDS * 1000).then(|| {
+        format!(
+            "Changes take over {LAG_SECONDS} s to arrive from Postgres. If no bulk write \
+             explains it, choose a larger size."
+        )
+    })
+}
+
+fn worker_fault(workers: &[&Health]) -> Option<String> {
+    workers.iter().find_map(|worker| match worker {
+        Health::Down(cause) => Some(format!("A worker {cause}. It is being restarted.")),
+        Health::Up(status) if status.ready => {
+            let serving = status.serving.as_ref()?;
+            let why = why_stale(serving).unwrap_or_default();
+            (serving.stale_seconds? >= STALE_SECONDS)
+                .then(|| format!("A worker serves data that is over {STALE_SECONDS} s old{why}."))
+        }
+        _ => None,
+    })
 }
 
 fn describe(problem: &Problem) -> String {
@@ -89,11 +154,7 @@ fn copying(progress: Option<&CopyProgress>) -> String {
     }
 }
 
-fn serving_fault(serving: &ServingStatus) -> Option<String> {
-    if let Some(seconds) = serving.stale_seconds.filter(|&seconds| seconds >= STALE_SECONDS) {
-        let why = why_stale(serving).unwrap_or_default();
-        return Some(format!("A worker serves data that is {seconds} s old{why}."));
-    }
+fn endpoint_fault(serving: &ServingStatus) -> Option<String> {
     let EndpointFailure { endpoint, status, .. } = serving.failing_endpoints.first()?;
     let fault = status.map_or("does not answer".into(), |status| format!("answers HTTP {status}"));
     Some(format!("The app's {endpoint} endpoint {fault}. Check the app and `{endpoint}_url`."))
@@ -129,6 +190,17 @@ mod tests {
         Health::Up(NodeStatus { replication, ..Default::default() }.into())
     }
 
+    fn measured(lag_ms: u64, retained: u64) -> Health {
+        let replication = Some(ReplicationStatus {
+            phase: ReplicationPhase::Streaming,
+            lag_ms: Some(lag_ms),
+            retained_wal_bytes: Some(retained),
+            wal_headroom_bytes: Some(1000 - retained),
+            ..Default::default()
+        });
+        Health::Up(NodeStatus { replication, ..Default::default() }.into())
+    }
+
     fn worker(serving: ServingStatus) -> Health {
         Health::Up(NodeStatus { ready: true, serving: Some(serving), ..Default::default() }.into())
     }
@@ -153,16 +225,20 @@ mod tests {
             (&coordinator(Connecting, Some(true)), &starting, Phase::Degraded, "Fix: Turn it on."),
             (&coordinator(Stalled, None), &ready, Phase::Degraded, "stalled"),
             (&coordinator(Copying, None), &starting, Phase::Syncing, "Copying"),
+            (&measured(31_000, 0), &ready, Phase::Degraded, "over 30 s"),
+            (&measured(0, 501), &ready, Phase::Degraded, "half of the WAL"),
             (&streaming, &starting, Phase::Syncing, "catching up"),
             (&streaming, &down, Phase::Degraded, "worker does not answer"),
-            (&streaming, &stale, Phase::Degraded, "60 s old (the disk is full)"),
+            (&streaming, &stale, Phase::Degraded, "10 s old (the disk is full)"),
             (&streaming, &failing, Phase::Degraded, "query endpoint answers HTTP 500"),
             (&coordinator(Streaming, Some(false)), &ready, Phase::Ready, "It is off."),
         ] {
             let summary = summarise(coordinator, &[worker]);
-            assert_eq!(summary.0, phase, "{reason}");
-            assert!(summary.1.as_ref().unwrap().contains(reason), "{summary:?}");
+            assert_eq!(summary.phase, phase, "{reason}");
+            assert!(summary.reason.as_ref().unwrap().contains(reason), "{summary:?}");
+            assert_eq!(summary.conditions.iter().any(|c| !c.ok), phase == Phase::Degraded);
         }
-        assert_eq!(summarise(&streaming, &[&ready, &starting]), (Phase::Ready, None));
+        let well = summarise(&measured(29_000, 500), &[&ready, &starting]);
+        assert_eq!((well.phase, well.reason, well.lag_ms), (Phase::Ready, None, Some(29_000)));
     }
 }

@@ -38,7 +38,7 @@ pub async fn desired(api: &Api, agent: &Agent, poll: Poll) -> Result<DesiredStat
             () = sleep_until(deadline) => {}
             () = api.stop.cancelled() => {}
         }
-        return Ok(DesiredState { revision, clusters: Vec::new() });
+        return Ok(DesiredState { revision, ..Default::default() });
     }
 }
 
@@ -57,11 +57,11 @@ async fn changes(api: &Api, agent: &Agent, after: i64, upto: i64) -> Result<Desi
             phase: Phase::Degraded,
             reason: Some(reason.into()),
             observed_generation: generation,
-            ready_workers: 0,
+            ..Default::default()
         };
         store::set_statuses(&api.db, agent, &[(id, status)]).await?;
     }
-    Ok(DesiredState { revision, clusters })
+    Ok(DesiredState { revision, clusters, ..Default::default() })
 }
 
 /// Safe to repeat. Whatever is not about the agent's own clusters is ignored.
@@ -72,8 +72,9 @@ pub async fn report(api: &Api, agent: &Agent, report: Report) -> Result<(), Erro
         match cluster.observed {
             Observed::Status(mut status) => {
                 status.reason = status.reason.map(storable);
-                statuses.push((cluster.id, status));
+                statuses.push((cluster.id, *status));
             }
+            Observed::Event(_) => {}
             Observed::Removed { leftovers } => {
                 store::mark_removed(&api.db, agent, &cluster.id, leftovers.map(storable)).await?;
             }

@@ -37,9 +37,9 @@ pub fn new_cluster(new: NewCluster, check_upstream: UpstreamCheck) -> Result<Che
         workers: faults.check("workers", workers(Workers::default(), new.workers)),
         app_id: faults.check("app_id", app_id(new.app_id.as_deref().unwrap_or("zero"))),
         publications: faults.check("publications", publications(new.publications)),
-        forward_cookies: new.forward_cookies.unwrap_or(false),
+        ..ClusterSpec::default()
     };
-    let secrets = ClusterSecrets { upstream_url: new.upstream_url };
+    let secrets = ClusterSecrets { upstream_url: Some(new.upstream_url), ..Default::default() };
     faults.finish(Checked { name, location, spec, secrets })
 }
 
@@ -60,10 +60,14 @@ pub fn changed(
         mutate_url: faults.check("mutate_url", endpoint(mutate_url)),
         size: change.size.unwrap_or(old.size),
         workers: faults.check("workers", workers(old.workers, change.workers)),
-        forward_cookies: change.forward_cookies.unwrap_or(old.forward_cookies),
         ..old.clone()
     };
-    faults.finish((spec, change.upstream_url.map(|upstream_url| ClusterSecrets { upstream_url })))
+    faults.finish((
+        spec,
+        change
+            .upstream_url
+            .map(|url| ClusterSecrets { upstream_url: Some(url), ..Default::default() }),
+    ))
 }
 
 /// Twenty characters without vowels, so that none spells a word: 97 bits.

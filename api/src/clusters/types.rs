@@ -27,7 +27,6 @@ pub struct NewCluster {
     /// `zero` by default.
     pub app_id: Option<String>,
     pub publications: Option<Vec<String>>,
-    pub forward_cookies: Option<bool>,
 }
 
 /// What is left out stays as it is.
@@ -39,7 +38,6 @@ pub struct ClusterChange {
     pub mutate_url: Option<String>,
     pub size: Option<Size>,
     pub workers: Option<WorkersChange>,
-    pub forward_cookies: Option<bool>,
 }
 
 /// A bound that is left out moves only as far as the other one pushes it.

@@ -1,11 +1,12 @@
-//! The three calls of the agent protocol.
+//! The calls of the agent protocol.
 
 use std::time::Duration;
 
 use reqwest::{RequestBuilder, Response, StatusCode};
 use syncline_model::Secret;
 use syncline_model::agent::{
-    DESIRED_PATH, DesiredState, ENROL_PATH, Enrolment, Poll, REPORT_PATH, Report,
+    ANSWER_PATH, Answer, DESIRED_PATH, DesiredState, ENROL_PATH, Enrolment, Poll, REPORT_PATH,
+    Report,
 };
 
 use super::Identity;
@@ -44,6 +45,11 @@ impl ControlPlane {
 
     pub async fn report(&self, report: &Report) -> Result<(), Error> {
         let request = self.http.post(format!("{}{REPORT_PATH}", self.url)).json(report);
+        self.send(request, TIMEOUT).await.map(drop)
+    }
+
+    pub async fn answer(&self, answer: &Answer) -> Result<(), Error> {
+        let request = self.http.post(format!("{}{ANSWER_PATH}", self.url)).json(answer);
         self.send(request, TIMEOUT).await.map(drop)
     }
 

@@ -2,37 +2,46 @@
 
 mod client;
 mod identity;
+mod outbox;
 
-use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use reqwest::StatusCode;
 use syncline_model::Secret;
 use syncline_model::agent::{
-    ClusterReport, DesiredCluster, HEARTBEAT_SECONDS, MAX_WAIT_SECONDS, Observed, Poll, Report,
+    Answer, ClusterReport, DesiredCluster, HEARTBEAT_SECONDS, Inquiry, LocationReport,
+    MAX_ANSWER_BYTES, MAX_WAIT_SECONDS, Poll, Report,
 };
-use syncline_model::cluster::ClusterId;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender};
-use tokio::time::{Instant, MissedTickBehavior};
+use tokio::sync::{oneshot, watch};
+use tokio::time::{Instant, MissedTickBehavior, timeout};
 
 pub use client::ControlPlane;
 pub use identity::Identity;
 
-use crate::AgentEnd;
 use crate::backoff::Backoff;
+use crate::{AgentEnd, Question};
 use client::Error;
+use outbox::Outbox;
 
 /// Reading everything now and then repairs whatever a restore of the control plane undid.
 const FULL_READ_INTERVAL: Duration = Duration::from_secs(600);
-const CLUSTERS_PER_REPORT: usize = 50;
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(8);
 
 /// Runs until the driver stops. The token is spent only if the control plane does not know our key.
-pub async fn run(control: ControlPlane, enrolment_token: Option<Secret>, link: AgentEnd) {
+pub async fn run(
+    control: ControlPlane,
+    enrolment_token: Option<Secret>,
+    location: LocationReport,
+    link: AgentEnd,
+) {
+    let control = Arc::new(control);
     let session = async {
-        join(&control, enrolment_token).await;
+        join(&control, enrolment_token, &location).await;
         tokio::select! {
-            () = follow(&control, &link.desired) => {}
-            () = report(&control, link.reports) => {}
+            () = follow(&control, &link.desired, &link.admin_jwks, &link.questions) => {}
+            () = report(&control, &location, link.reports) => {}
         }
     };
     tokio::select! {
@@ -46,10 +55,11 @@ fn retries() -> Backoff {
     Backoff::new(Duration::from_millis(200), Duration::from_secs(10))
 }
 
-async fn join(control: &ControlPlane, token: Option<Secret>) {
+async fn join(control: &ControlPlane, token: Option<Secret>, location: &LocationReport) {
     let mut backoff = retries();
+    let greeting = Report { location: location.clone(), clusters: Vec::new() };
     loop {
-        let outcome = match (control.report(&Report { clusters: Vec::new() }).await, &token) {
+        let outcome = match (control.report(&greeting).await, &token) {
             (Err(Error::Refused { status: StatusCode::UNAUTHORIZED, .. }), Some(token)) => {
                 control.enrol(token.clone()).await
             }
@@ -61,7 +71,12 @@ async fn join(control: &ControlPlane, token: Option<Secret>) {
     }
 }
 
-async fn follow(control: &ControlPlane, driver: &UnboundedSender<DesiredCluster>) {
+async fn follow(
+    control: &Arc<ControlPlane>,
+    driver: &UnboundedSender<DesiredCluster>,
+    admin_jwks: &watch::Sender<String>,
+    questions: &UnboundedSender<Question>,
+) {
     let mut backoff = retries();
     let mut poll = Poll { after: 0, wait_seconds: MAX_WAIT_SECONDS };
     let mut full_read = Instant::now();
@@ -73,8 +88,14 @@ async fn follow(control: &ControlPlane, driver: &UnboundedSender<DesiredCluster>
             Ok(state) => {
                 backoff.reset();
                 poll.after = state.revision;
+                if let Some(jwks) = state.admin_jwks.filter(|jwks| *jwks != *admin_jwks.borrow()) {
+                    admin_jwks.send_replace(jwks);
+                }
                 if state.clusters.into_iter().any(|cluster| driver.send(cluster).is_err()) {
                     return;
+                }
+                for inquiry in state.inquiries {
+                    tokio::spawn(answer(control.clone(), questions.clone(), inquiry));
                 }
             }
             Err(error) => {
@@ -86,46 +107,63 @@ async fn follow(control: &ControlPlane, driver: &UnboundedSender<DesiredCluster>
     }
 }
 
-/// Sends each change at once, and every status again on each heartbeat.
-async fn report(control: &ControlPlane, mut driver: UnboundedReceiver<ClusterReport>) {
-    let mut backoff = retries();
-    let mut heartbeat = tokio::time::interval(Duration::from_secs(HEARTBEAT_SECONDS));
-    heartbeat.set_missed_tick_behavior(MissedTickBehavior::Delay);
-    let mut latest = BTreeMap::<ClusterId, Observed>::new();
-    loop {
-        let mut changes = Vec::new();
-        let mut unsent = tokio::select! {
-            _ = heartbeat.tick() => latest.clone(),
-            count = driver.recv_many(&mut changes, usize::MAX) => {
-                if count == 0 { return } else { BTreeMap::new() }
-            }
-        };
-        loop {
-            changes.extend(std::iter::from_fn(|| driver.try_recv().ok()));
-            for ClusterReport { id, observed } in changes.drain(..) {
-                match observed {
-                    Observed::Status(_) => latest.insert(id.clone(), observed.clone()),
-                    Observed::Removed { .. } => latest.remove(&id),
-                };
-                unsent.insert(id, observed);
-            }
-            let Err(error) = send(control, &unsent).await else { break };
-            tracing::warn!(%error, "cannot report");
-            backoff.pause().await;
-        }
-        backoff.reset();
+async fn answer(control: Arc<ControlPlane>, driver: UnboundedSender<Question>, inquiry: Inquiry) {
+    let (reply, replied) = oneshot::channel();
+    let _ = driver.send(Question { cluster: inquiry.cluster, topic: inquiry.topic, reply });
+    let text = timeout(ANSWER_TIMEOUT, replied).await.ok().and_then(Result::ok);
+    let text = text.map(|text| last_lines(&text, MAX_ANSWER_BYTES).to_owned());
+    if let Err(error) = control.answer(&Answer { inquiry: inquiry.id, text }).await {
+        tracing::warn!(%error, "cannot answer an inquiry");
     }
 }
 
-async fn send(control: &ControlPlane, all: &BTreeMap<ClusterId, Observed>) -> Result<(), Error> {
-    let mut rest = all
-        .iter()
-        .map(|(id, observed)| ClusterReport { id: id.clone(), observed: observed.clone() });
+fn last_lines(text: &str, max_bytes: usize) -> &str {
+    if text.len() <= max_bytes {
+        return text;
+    }
+    let tail = &text[text.ceil_char_boundary(text.len() - max_bytes)..];
+    tail.split_once('\n').map_or("", |(_, whole)| whole)
+}
+
+/// Sends news at once, and every status again on each heartbeat.
+async fn report(
+    control: &ControlPlane,
+    location: &LocationReport,
+    mut driver: UnboundedReceiver<ClusterReport>,
+) {
+    let mut backoff = retries();
+    let mut heartbeat = tokio::time::interval(Duration::from_secs(HEARTBEAT_SECONDS));
+    heartbeat.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    let mut outbox = Outbox::default();
     loop {
-        let clusters = rest.by_ref().take(CLUSTERS_PER_REPORT).collect();
-        control.report(&Report { clusters }).await?;
-        if rest.len() == 0 {
-            return Ok(());
+        let mut overdue = false;
+        tokio::select! {
+            _ = heartbeat.tick() => {
+                outbox.repeat_statuses();
+                overdue = true;
+            }
+            report = driver.recv() => match report {
+                Some(report) => outbox.add(report),
+                None => return,
+            }
+        }
+        loop {
+            std::iter::from_fn(|| driver.try_recv().ok()).for_each(|report| outbox.add(report));
+            let report = Report { location: location.clone(), clusters: outbox.next_batch() };
+            if report.clusters.is_empty() && !overdue {
+                break;
+            }
+            match control.report(&report).await {
+                Ok(()) => {
+                    outbox.delivered(&report.clusters);
+                    backoff.reset();
+                    overdue = false;
+                }
+                Err(error) => {
+                    tracing::warn!(%error, "cannot report");
+                    backoff.pause().await;
+                }
+            }
         }
     }
 }

@@ -2,27 +2,33 @@
 
 use std::collections::BTreeMap;
 use std::io;
+use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
 use rand::distr::{Alphanumeric, SampleString};
 use syncline_model::Secret;
-use syncline_model::agent::{ClusterReport, DesiredCluster, Observed};
+use syncline_model::agent::{ClusterReport, DesiredCluster, Event, Observed};
 use syncline_model::cluster::{ClusterStatus, Phase};
+use syncline_model::environment::Site;
 use syncline_model::routing::{Route, WorkerAddress};
 use tokio::sync::{Notify, watch};
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
+use super::diagnostics::Diagnostics;
 use super::node::{Node, NodeState};
-use super::plan::{self, COORDINATOR, Keys, NodePlan};
-use super::{Driver, teardown};
+use super::plan::{self, COORDINATOR, NodePlan};
+use super::{Config, Driver, teardown};
 use crate::files::keep_secret;
 use crate::status::{self, Health};
 
 const DISK_RETRY: Duration = Duration::from_secs(5);
+const RELEASE_RETRY: Duration = Duration::from_secs(30);
+/// The file that says that the database holds nothing of this cluster's.
+const RELEASED: &str = "released";
 
 struct Cluster {
     driver: Arc<Driver>,
@@ -32,7 +38,11 @@ struct Cluster {
     /// Each ends with its node's name.
     tasks: JoinSet<String>,
     changed: Arc<Notify>,
-    reported: Option<Observed>,
+    diagnostics: Diagnostics,
+    /// Where the coordinator listens, or last did.
+    coordinator: Option<SocketAddr>,
+    /// The cause of the last recopy that was reported.
+    recopy: Option<String>,
 }
 
 struct Running {
@@ -42,7 +52,11 @@ struct Running {
 }
 
 /// Returns when the cluster is removed or the driver stops.
-pub async fn supervise(driver: Arc<Driver>, mut inbox: watch::Receiver<DesiredCluster>) {
+pub async fn supervise(
+    driver: Arc<Driver>,
+    mut inbox: watch::Receiver<DesiredCluster>,
+    diagnostics: Diagnostics,
+) {
     let desired = inbox.borrow_and_update().clone();
     let stop = driver.stop.clone();
     let mut cluster = Cluster {
@@ -52,7 +66,9 @@ pub async fn supervise(driver: Arc<Driver>, mut inbox: watch::Receiver<DesiredCl
         nodes: BTreeMap::new(),
         tasks: JoinSet::new(),
         changed: Arc::default(),
-        reported: None,
+        diagnostics,
+        coordinator: None,
+        recopy: None,
     };
     stop.run_until_cancelled(cluster.live(inbox)).await;
     cluster.stop_nodes().await;
@@ -60,44 +76,60 @@ pub async fn supervise(driver: Arc<Driver>, mut inbox: watch::Receiver<DesiredCl
 
 impl Cluster {
     async fn live(&mut self, mut inbox: watch::Receiver<DesiredCluster>) {
-        let keys = loop {
-            match load_keys(&self.dir) {
-                Ok(keys) => break keys,
+        let site = loop {
+            match load_site(&self.dir, &self.driver.config) {
+                Ok(site) => break site,
                 Err(_) if self.desired.tombstone => {
                     return self.finish(Some(teardown::advice(&self.desired, ""))).await;
                 }
                 Err(error) => {
                     let reason = format!("The location cannot write to its disk: {error}.");
-                    self.report_status(Phase::Degraded, Some(reason), 0);
+                    self.report_phase(Phase::Degraded, reason);
                     tokio::time::sleep(DISK_RETRY).await;
                     self.desired = inbox.borrow_and_update().clone();
                 }
             }
         };
         while !self.desired.tombstone {
-            self.reconcile(&keys);
+            let mut retry = false;
+            if self.desired.spec.paused {
+                retry = !self.pause(&site).await;
+            } else {
+                self.reconcile(&site);
+            }
             tokio::select! {
-                () = self.changed.notified() => {}
+                () = self.changed.notified(), if !self.desired.spec.paused => {}
+                () = tokio::time::sleep(RELEASE_RETRY), if retry => {}
                 Some(Ok(name)) = self.tasks.join_next() => self.forget(&name).await,
                 Ok(()) = inbox.changed() => {
                     let next = inbox.borrow_and_update().clone();
-                    let [old, new] = [&self.desired, &next].map(|d| d.secrets.upstream_url.expose());
-                    if old != new && !(self.driver.config.same_target)(old, new) {
-                        self.leave_old_database(&keys).await;
+                    if next.secrets.database != self.desired.secrets.database {
+                        self.leave_old_database(&site).await;
                     }
                     self.desired = next;
                 }
             }
         }
-        let leftovers = self.tear_down(&keys).await.err();
+        let leftovers = self.release(&site).await.err();
         self.finish(leftovers).await;
     }
 
+    /// Whether the database has been let go of.
+    async fn pause(&mut self, site: &Site) -> bool {
+        let outcome = self.release(site).await;
+        let released = outcome.is_ok();
+        match outcome {
+            Ok(()) => self.report_phase(Phase::Paused, "Resume the cluster to sync again.".into()),
+            Err(advice) => self.report_phase(Phase::Degraded, advice),
+        }
+        released
+    }
+
     /// A node whose plan changed is stopped here, and started by the pass that follows its end.
-    fn reconcile(&mut self, keys: &Keys) {
-        let coordinator = self.nodes.get(COORDINATOR).filter(|node| !node.stop.is_cancelled());
-        let coordinator = coordinator.and_then(|node| node.state.borrow().address);
-        let plans = plan::nodes(&self.desired, keys, coordinator);
+    fn reconcile(&mut self, site: &Site) {
+        // A new coordinator takes the old one's port, so that the workers need not restart.
+        let current = self.nodes.get(COORDINATOR).and_then(|node| node.state.borrow().address);
+        let plans = plan::nodes(&self.desired, site, current.or(self.coordinator));
         for (name, node) in &self.nodes {
             if plans.get(name) != Some(&node.plan) {
                 node.stop.cancel();
@@ -105,20 +137,23 @@ impl Cluster {
         }
         for (name, plan) in plans {
             if !self.nodes.contains_key(&name) {
-                self.start(name, plan, keys);
+                self.start(name, plan, site);
             }
         }
-        self.publish();
+        self.publish(site);
     }
 
-    fn start(&mut self, name: String, plan: NodePlan, keys: &Keys) {
+    fn start(&mut self, name: String, plan: NodePlan, site: &Site) {
+        let _ = std::fs::remove_file(self.dir.join(RELEASED));
         let (sender, state) = watch::channel(NodeState::default());
         let stop = CancellationToken::new();
         let node = Node {
             driver: self.driver.clone(),
             plan: plan.clone(),
             dir: self.dir.join(&name),
-            cluster_key: keys.cluster_key.clone(),
+            cluster_key: site.cluster_key.clone(),
+            log: self.diagnostics.log(&name),
+            port: self.coordinator.filter(|_| name == COORDINATOR).map_or(0, |at| at.port()),
             state: sender,
             changed: self.changed.clone(),
             stop: stop.clone(),
@@ -140,23 +175,33 @@ impl Cluster {
     }
 
     /// Tells the gateway before the control plane, so that `ready` means reachable.
-    fn publish(&mut self) {
+    fn publish(&mut self, site: &Site) {
         let current = self.nodes.iter().filter(|(_, node)| !node.stop.is_cancelled());
         let mut states: BTreeMap<String, NodeState> =
             current.map(|(name, node)| (name.clone(), node.state.borrow().clone())).collect();
+        let addresses = states.iter().filter_map(|(name, s)| Some((name.clone(), s.address?)));
+        self.diagnostics.set_nodes(&site.cluster_key, addresses);
         let coordinator = states.remove(COORDINATOR).unwrap_or_default();
+        self.coordinator = coordinator.address.or(self.coordinator);
         let ready = states.iter().filter(|(_, state)| state.health.is_ready());
-        let workers: Vec<_> = ready
-            .filter_map(|(name, state)| {
-                Some(WorkerAddress { name: name.clone(), address: state.address?.to_string() })
-            })
-            .collect();
-        let ready_workers = workers.len() as u32;
-        self.route_to(workers);
+        let workers = ready.filter_map(|(name, state)| {
+            Some(WorkerAddress { name: name.clone(), address: state.address?.to_string() })
+        });
+        self.route_to(workers.collect());
 
         let workers: Vec<&Health> = states.values().map(|state| &state.health).collect();
-        let (phase, reason) = status::summarise(&coordinator.health, &workers);
-        self.report_status(phase, reason, ready_workers);
+        self.report_status(status::summarise(&coordinator.health, &workers));
+        self.report_recopy(&coordinator.health);
+    }
+
+    fn report_recopy(&mut self, coordinator: &Health) {
+        let cause = coordinator.last_recopy().map(|problem| &problem.message);
+        if let Some(cause) = cause.filter(|&cause| Some(cause) != self.recopy.as_ref()) {
+            let key = format!("{:032x}", rand::random::<u128>());
+            let message = format!("Copying every table again. {cause}");
+            self.send(Observed::Event(Event { key, kind: "recopy".into(), message }));
+        }
+        self.recopy = cause.cloned();
     }
 
     fn route_to(&self, workers: Vec<WorkerAddress>) {
@@ -166,39 +211,47 @@ impl Cluster {
         });
     }
 
-    fn report_status(&mut self, phase: Phase, reason: Option<String>, ready_workers: u32) {
-        let observed_generation = self.desired.generation;
-        let status = ClusterStatus { phase, reason, observed_generation, ready_workers };
-        self.report(Observed::Status(status));
+    fn report_phase(&self, phase: Phase, reason: String) {
+        self.report_status(ClusterStatus { phase, reason: Some(reason), ..Default::default() });
     }
 
-    fn report(&mut self, observed: Observed) {
-        if self.reported.replace(observed.clone()).as_ref() != Some(&observed) {
-            let id = self.desired.id.clone();
-            let _ = self.driver.reports.send(ClusterReport { id, observed });
-        }
+    fn report_status(&self, status: ClusterStatus) {
+        let observed_generation = self.desired.generation;
+        self.send(Observed::Status(ClusterStatus { observed_generation, ..status }.into()));
+    }
+
+    fn send(&self, observed: Observed) {
+        let _ = self.driver.reports.send(ClusterReport { id: self.desired.id.clone(), observed });
     }
 
     /// A slot left there would keep WAL for ever. If the old string no longer connects, the same
     /// database may just have moved, so the nodes keep their data and find out.
-    async fn leave_old_database(&mut self, keys: &Keys) {
-        if self.tear_down(keys).await.is_err() {
-            tracing::warn!(
-                "the previous connection string no longer works; if it named another database, \
-                 drop this cluster's slot there"
-            );
-            return;
-        }
-        for name in plan::names(&self.desired) {
-            remove_dir(&self.dir.join(name)).await;
+    async fn leave_old_database(&mut self, site: &Site) {
+        if let Err(message) = self.release(site).await {
+            let key = format!("left-{}", self.desired.generation);
+            let message = format!("In the previous database: {message}");
+            self.send(Observed::Event(Event { key, kind: "leftovers".into(), message }));
         }
     }
 
-    async fn tear_down(&mut self, keys: &Keys) -> Result<(), String> {
+    /// Stops the nodes, drops the slot and publication, and deletes the replicas.
+    async fn release(&mut self, site: &Site) -> Result<(), String> {
         self.route_to(Vec::new());
+        self.diagnostics.set_nodes(&site.cluster_key, []);
         self.stop_nodes().await;
-        let dir = self.dir.join(COORDINATOR);
-        teardown::run(&self.driver.config.program, &dir, &self.desired, keys).await
+        self.coordinator = None;
+        // A database that bills by use is not woken to be told the same again.
+        let marker = self.dir.join(RELEASED);
+        if marker.exists() {
+            return Ok(());
+        }
+        let (dir, log) = (self.dir.join(COORDINATOR), self.diagnostics.log("teardown"));
+        teardown::run(&self.driver.config.program, &dir, &self.desired, site, log).await?;
+        for name in plan::names(&self.desired) {
+            remove_dir(&self.dir.join(name)).await;
+        }
+        let _ = std::fs::write(marker, "");
+        Ok(())
     }
 
     async fn finish(&mut self, leftovers: Option<String>) {
@@ -208,7 +261,7 @@ impl Cluster {
             Some(advice) => tracing::warn!("{advice}"),
             None => tracing::info!("removed"),
         }
-        self.report(Observed::Removed { leftovers });
+        self.send(Observed::Removed { leftovers });
     }
 
     /// The coordinator goes last, so that draining workers stay current.
@@ -223,11 +276,14 @@ impl Cluster {
     }
 }
 
-fn load_keys(dir: &Path) -> io::Result<Keys> {
+fn load_site(dir: &Path, config: &Config) -> io::Result<Site> {
     let generate = || Secret::new(Alphanumeric.sample_string(&mut rand::rng(), 43));
-    Ok(Keys {
+    Ok(Site {
         cluster_key: keep_secret(&dir.join("cluster.key"), generate)?,
-        admin_password: keep_secret(&dir.join("admin.password"), generate)?,
+        // The control plane's inspector password takes its place.
+        admin_password: generate(),
+        jwks_file: Some(config.jwks_file().to_string_lossy().into()),
+        allowed_ranges: None,
     })
 }
 

@@ -1,6 +1,7 @@
 //! The driver that runs clusters as child processes of this one.
 
 mod cluster;
+mod diagnostics;
 mod node;
 mod plan;
 mod process;
@@ -18,7 +19,8 @@ use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
-use crate::DriverEnd;
+use crate::{DriverEnd, files};
+use diagnostics::Diagnostics;
 
 pub struct Config {
     /// The `syncline` binary.
@@ -27,10 +29,13 @@ pub struct Config {
     pub data_dir: PathBuf,
     /// For asking nodes their status. It must not use a proxy.
     pub http: reqwest::Client,
-    /// Whether two connection strings reach the same database as the same role.
-    pub same_target: fn(&str, &str) -> bool,
     /// Kept up to date for the gateway.
     pub routes: watch::Sender<Routes>,
+}
+
+struct Supervised {
+    inbox: watch::Sender<DesiredCluster>,
+    diagnostics: Diagnostics,
 }
 
 struct Driver {
@@ -39,24 +44,46 @@ struct Driver {
     stop: CancellationToken,
 }
 
+impl Config {
+    /// The dot keeps it apart from every cluster's id.
+    fn jwks_file(&self) -> PathBuf {
+        self.data_dir.join("admin.jwks")
+    }
+}
+
 /// Runs until `stop` is cancelled and every child has exited.
 pub async fn run(config: Config, mut link: DriverEnd, stop: CancellationToken) {
     let driver = Arc::new(Driver { config, reports: link.reports, stop: stop.clone() });
-    let mut clusters = HashMap::<ClusterId, watch::Sender<DesiredCluster>>::new();
+    let mut clusters = HashMap::<ClusterId, Supervised>::new();
     let mut supervisors = JoinSet::new();
     loop {
         tokio::select! {
+            biased;
             () = stop.cancelled() => break,
-            Some(_) = supervisors.join_next() => clusters.retain(|_, inbox| !inbox.is_closed()),
+            Some(_) = supervisors.join_next() => clusters.retain(|_, c| !c.inbox.is_closed()),
+            Ok(()) = link.admin_jwks.changed() => {
+                let jwks = link.admin_jwks.borrow_and_update().clone();
+                if let Err(error) = files::replace(&driver.config.jwks_file(), &jwks) {
+                    tracing::error!(%error, "cannot store the keys of admin tokens");
+                }
+            }
             Some(desired) = link.desired.recv() => {
-                if clusters.get(&desired.id).is_some_and(|i| i.send(desired.clone()).is_ok()) {
+                if clusters.get(&desired.id).is_some_and(|c| c.inbox.send(desired.clone()).is_ok()) {
                     continue;
                 }
                 let id = desired.id.clone();
                 let span = tracing::error_span!("cluster", %id);
                 let (inbox, desired) = watch::channel(desired);
-                clusters.insert(id, inbox);
-                supervisors.spawn(cluster::supervise(driver.clone(), desired).instrument(span));
+                let diagnostics = Diagnostics::default();
+                let supervise = cluster::supervise(driver.clone(), desired, diagnostics.clone());
+                supervisors.spawn(supervise.instrument(span));
+                clusters.insert(id, Supervised { inbox, diagnostics });
+            }
+            Some(question) = link.questions.recv() => {
+                if let Some(cluster) = clusters.get(&question.cluster) {
+                    let http = driver.config.http.clone();
+                    tokio::spawn(cluster.diagnostics.clone().answer(http, question));
+                }
             }
         }
     }

@@ -13,6 +13,7 @@ use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 use super::Driver;
+use super::diagnostics::Log;
 use super::plan::NodePlan;
 use super::process::Process;
 use crate::backoff::Backoff;
@@ -38,6 +39,9 @@ pub struct Node {
     pub plan: NodePlan,
     pub dir: PathBuf,
     pub cluster_key: Secret,
+    pub log: Log,
+    /// Where its predecessor listened, or 0.
+    pub port: u16,
     pub state: watch::Sender<NodeState>,
     /// Signalled after each change of `state`.
     pub changed: Arc<tokio::sync::Notify>,
@@ -48,7 +52,7 @@ impl Node {
     /// Returns once `stop` is cancelled and the process is gone.
     pub async fn keep_running(self) {
         let mut backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(15));
-        let mut port = 0;
+        let mut port = self.port;
         while !self.stop.is_cancelled() {
             let started = Instant::now();
             let cause = self.run_once(&mut port).await;
@@ -68,11 +72,16 @@ impl Node {
     /// listened. Returns how it ended.
     async fn run_once(&self, port: &mut u16) -> String {
         let program = &self.driver.config.program;
-        let (mut process, mut stdout) =
-            match Process::spawn(program, &self.plan, &self.dir, std::mem::take(port)) {
-                Ok(spawned) => spawned,
-                Err(error) => return format!("could not be started ({error})"),
-            };
+        let (mut process, mut stdout) = match Process::spawn(
+            program,
+            &self.plan,
+            &self.dir,
+            std::mem::take(port),
+            self.log.clone(),
+        ) {
+            Ok(spawned) => spawned,
+            Err(error) => return format!("could not be started ({error})"),
+        };
         let watch = async {
             if let Ok(address) = timeout(LISTEN_TIMEOUT, announced_address(&mut stdout)).await {
                 *port = address.port();

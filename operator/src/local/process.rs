@@ -12,6 +12,7 @@ use tokio::process::{Child, ChildStderr, ChildStdin, ChildStdout, Command};
 use tokio::task::JoinHandle;
 use tracing::{Instrument, Level};
 
+use super::diagnostics::Log;
 use super::plan::NodePlan;
 
 /// Leaves a subshell that kills the process group when its input closes, which the kernel does
@@ -41,6 +42,7 @@ impl Process {
         plan: &NodePlan,
         dir: &Path,
         port: u16,
+        log: Log,
     ) -> io::Result<(Self, BufReader<ChildStdout>)> {
         crate::files::create_private_dir(dir)?;
         let mut child = Command::new("/bin/sh")
@@ -61,7 +63,7 @@ impl Process {
             .spawn()?;
         let (stdout, stderr) =
             child.stdout.take().zip(child.stderr.take()).ok_or(io::ErrorKind::BrokenPipe)?;
-        let logs = tokio::spawn(relay_logs(stderr).in_current_span());
+        let logs = tokio::spawn(relay_logs(stderr, log).in_current_span());
         Ok((Self { lifeline: child.stdin.take(), child, logs }, BufReader::new(stdout)))
     }
 
@@ -94,16 +96,17 @@ impl std::fmt::Display for Exit {
     }
 }
 
-/// Logs the child's lines as ours, and returns its last fatal error.
-async fn relay_logs(stderr: ChildStderr) -> Option<String> {
+/// Logs the child's lines as ours, keeps them for its owner, and returns its last fatal error.
+async fn relay_logs(stderr: ChildStderr, log: Log) -> Option<String> {
     let mut fatal = None;
     let mut lines = BufReader::new(stderr).split(b'\n');
     while let Ok(Some(line)) = lines.next_segment().await {
         match serde_json::from_slice(&line) {
-            Ok(record) => relay(record),
+            Ok(record) => relay(record, &log),
             Err(_) => {
                 let line = String::from_utf8_lossy(&line);
                 tracing::error!("{line}");
+                log.write("ERROR", &line);
                 fatal = line.strip_prefix("error: ").map(String::from).or(fatal);
             }
         }
@@ -111,15 +114,17 @@ async fn relay_logs(stderr: ChildStderr) -> Option<String> {
     fatal
 }
 
-fn relay(mut record: Map<String, Value>) {
+fn relay(mut record: Map<String, Value>, log: &Log) {
     let [level, message, ..] =
         ["level", "message", "timestamp", "target", "spans"].map(|key| record.remove(key));
     let mut line = message.as_ref().and_then(Value::as_str).unwrap_or_default().to_owned();
     line.extend(record.iter().map(|(name, value)| format!(" {name}={value}")));
-    match level.as_ref().and_then(Value::as_str) {
-        Some("ERROR") => tracing::error!("{line}"),
-        Some("WARN") => tracing::warn!("{line}"),
-        Some("INFO") => tracing::info!("{line}"),
+    let level = level.as_ref().and_then(Value::as_str).unwrap_or_default();
+    log.write(level, &line);
+    match level {
+        "ERROR" => tracing::error!("{line}"),
+        "WARN" => tracing::warn!("{line}"),
+        "INFO" => tracing::info!("{line}"),
         _ => tracing::debug!("{line}"),
     }
 }

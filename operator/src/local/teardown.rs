@@ -4,9 +4,11 @@ use std::path::Path;
 use std::time::Duration;
 
 use syncline_model::agent::DesiredCluster;
+use syncline_model::environment::Site;
 use tokio::io::AsyncReadExt;
 
-use super::plan::{self, Keys, NodePlan};
+use super::diagnostics::Log;
+use super::plan;
 use super::process::Process;
 
 /// Beyond the command's own limit, for when it hangs.
@@ -17,11 +19,12 @@ pub async fn run(
     program: &Path,
     dir: &Path,
     desired: &DesiredCluster,
-    keys: &Keys,
+    site: &Site,
+    log: Log,
 ) -> Result<(), String> {
-    let plan = NodePlan { role: "teardown", env: plan::environment(desired, keys) };
+    let plan = plan::teardown(desired, site);
     let mut sql = String::new();
-    if let Ok((mut process, mut stdout)) = Process::spawn(program, &plan, dir, 0) {
+    if let Ok((mut process, mut stdout)) = Process::spawn(program, &plan, dir, 0, log) {
         let finished = async { tokio::join!(stdout.read_to_string(&mut sql), process.exited()) };
         let _ = tokio::time::timeout(TIMEOUT, finished).await;
         if process.stop(Duration::ZERO).await.status.is_ok_and(|status| status.success()) {
@@ -38,7 +41,7 @@ pub fn advice(desired: &DesiredCluster, sql: &str) -> String {
         sql => format!("Run this there:\n{sql}"),
     };
     format!(
-        "The cluster is deleted, but its database could not be cleaned. A replication slot \
+        "The cluster has stopped, but its database could not be cleaned. A replication slot \
          that remains keeps WAL until the disk is full. {remedy}"
     )
 }

@@ -30,7 +30,11 @@ async fn desired(
     eventually(|| script.lock().map(|s| s.down || s.revision != poll.after).unwrap()).await;
     match &*script.lock().unwrap() {
         Script { down: true, .. } => Err(StatusCode::BAD_GATEWAY),
-        s => Ok(Json(DesiredState { revision: s.revision, clusters: s.clusters.clone() })),
+        s => Ok(Json(DesiredState {
+            revision: s.revision,
+            clusters: s.clusters.clone(),
+            ..Default::default()
+        })),
     }
 }
 
@@ -64,13 +68,21 @@ async fn the_agent_enrols_once_and_catches_up_after_an_outage() {
         let identity = Identity::parse(&key).unwrap();
         let control = ControlPlane { http: http(), url: url.clone(), identity };
         let (agent_end, driver) = syncline_operator::link();
-        (tokio::spawn(agent::run(control, Some(Secret::new("token")), agent_end)), driver)
+        (
+            tokio::spawn(agent::run(
+                control,
+                Some(Secret::new("token")),
+                Default::default(),
+                agent_end,
+            )),
+            driver,
+        )
     };
     let (agent, mut driver) = start();
     assert_eq!(driver.desired.recv().await, Some(a.clone()));
 
     script().down = true;
-    let status = |phase| Observed::Status(ClusterStatus { phase, ..Default::default() });
+    let status = |phase| Observed::Status(ClusterStatus { phase, ..Default::default() }.into());
     let reports = [
         (&a, status(Phase::Syncing)),
         (&a, status(Phase::Ready)),

@@ -35,7 +35,6 @@ impl Rig {
             program: concat!(env!("CARGO_MANIFEST_DIR"), "/tests/operator/node.sh").into(),
             data_dir: dir.path().join("clusters"),
             http: http(),
-            same_target: |old, new| old.split('?').next() == new.split('?').next(),
             routes: sender,
         };
         let ((agent, driver_end), stop) = (syncline_operator::link(), CancellationToken::new());
@@ -72,8 +71,8 @@ impl Rig {
 
     async fn status(&mut self, wanted: impl Fn(&ClusterStatus) -> bool) -> ClusterStatus {
         self.next(|seen| match seen {
-            Observed::Status(status) => Some(status).filter(&wanted),
-            Observed::Removed { .. } => None,
+            Observed::Status(status) => Some(*status).filter(&wanted),
+            _ => None,
         })
         .await
     }
@@ -88,7 +87,7 @@ impl Rig {
         self.agent.desired.send(DesiredCluster { tombstone: true, ..cluster(id) }).unwrap();
         self.next(|seen| match seen {
             Observed::Removed { leftovers } => Some(leftovers),
-            Observed::Status(_) => None,
+            _ => None,
         })
         .await
     }
@@ -100,7 +99,8 @@ async fn nodes_get_secrets_in_a_clean_environment_and_end_with_the_driver() {
     rig.apply(&cluster("a")).await;
     let env = rig.read("a.worker-0.env");
     assert!(env.starts_with("arguments=worker\n"));
-    assert!(env.contains(&format!("ZERO_UPSTREAM_DB={UPSTREAM}\n")));
+    assert!(rig.read("a.coordinator.env").contains(&format!("ZERO_UPSTREAM_DB={UPSTREAM}\n")));
+    assert!(!env.contains(UPSTREAM));
     assert!(env.contains(&format!("SYNCLINE_COORDINATOR_URL=http://{}\n", rig.read("address"))));
     assert!(!env.contains("CARGO"), "{env}");
 
@@ -157,27 +157,47 @@ async fn scaling_touches_only_the_workers_that_come_or_go() {
 }
 
 #[tokio::test]
-async fn a_new_connection_string_leaves_no_slot_behind_the_old_one() {
+async fn only_another_database_costs_the_slot() {
     let (mut rig, mut desired) = (Rig::start().await, cluster("a"));
     rig.apply(&desired).await;
-    let replica = rig.path("clusters/a/coordinator/replica");
+    let (replica, worker) = (rig.path("clusters/a/coordinator/replica"), rig.pid("a.worker-0"));
     fs::write(&replica, "").unwrap();
-    let same = Secret::new(format!("{UPSTREAM}?sslmode=require"));
-    (desired.generation, desired.secrets.upstream_url) = (2, same.clone());
+    (desired.generation, desired.secrets.upstream_url) = (2, Some(Secret::new("new password")));
     rig.apply(&desired).await;
-    assert!(replica.exists());
+    assert!(rig.read("a.coordinator.env").contains("new password"));
+    assert!(replica.exists() && rig.read("teardowns").is_empty());
+    assert_eq!(rig.pid("a.worker-0"), worker);
 
-    (desired.generation, desired.secrets.upstream_url) = (3, Secret::new("postgres://two"));
+    desired.secrets.upstream_url = Some(Secret::new("elsewhere"));
+    (desired.generation, desired.secrets.database) = (3, Some(Secret::new("other.test/app")));
     rig.apply(&desired).await;
-    assert_eq!(rig.read("teardowns").trim(), same.expose());
+    assert_eq!(rig.read("teardowns"), "new password\n");
     assert!(!replica.exists());
+}
 
-    // As after a failover.
-    fs::write(rig.path("unreachable"), "").unwrap();
-    fs::write(&replica, "").unwrap();
-    (desired.generation, desired.secrets.upstream_url) = (4, Secret::new("postgres://three"));
+#[tokio::test]
+async fn a_cluster_is_paused_only_once_its_slot_is_gone() {
+    let (mut rig, mut desired) = (Rig::start().await, cluster("a"));
     rig.apply(&desired).await;
-    assert!(replica.exists());
+    fs::write(rig.path("unreachable"), "").unwrap();
+    (desired.generation, desired.spec.paused) = (2, true);
+    rig.agent.desired.send(desired.clone()).unwrap();
+    let status = rig.status(|status| status.observed_generation == 2).await;
+    assert_eq!(status.phase, Phase::Degraded);
+    assert!(status.reason.unwrap().ends_with("SELECT drop_it();"));
+    assert!(!rig.runs("a.coordinator") && !rig.runs("a.worker-0"));
+
+    fs::remove_file(rig.path("unreachable")).unwrap();
+    for generation in [3, 4] {
+        rig.agent.desired.send(DesiredCluster { generation, ..desired.clone() }).unwrap();
+        rig.status(|s| (s.phase, s.observed_generation) == (Phase::Paused, generation)).await;
+    }
+    assert_eq!(rig.read("teardowns").lines().count(), 2);
+
+    (desired.generation, desired.spec.paused) = (5, false);
+    rig.apply(&desired).await;
+    assert_eq!(rig.remove("a").await, None);
+    assert_eq!(rig.read("teardowns").lines().count(), 3);
 }
 
 #[tokio::test]

@@ -16,13 +16,9 @@ fn cluster(id: &str) -> DesiredCluster {
     let spec = json!({
         "query_url": "https://app.test/query",
         "mutate_url": "https://app.test/mutate",
-        "size": "small",
         "workers": {"min": 1, "max": 4},
-        "app_id": "zero",
-        "publications": [],
-        "forward_cookies": false,
     });
-    let secrets = json!({"upstream_url": UPSTREAM});
+    let secrets = json!({"upstream_url": UPSTREAM, "database": "db.test/app"});
     let cluster =
         json!({"id": id, "generation": 1, "spec": spec, "secrets": secrets, "tombstone": false});
     serde_json::from_value(cluster).unwrap()

@@ -118,14 +118,18 @@ impl ConnectOptions {
         &self.database
     }
 
-    /// Whether both reach the same database as the same role, whatever their password or TLS.
-    /// Some providers route by `options`, so that counts.
-    pub fn same_target(&self, other: &Self) -> bool {
-        let [ours, theirs] = [self, other].map(|options| {
-            let routing = options.server_options.as_ref().map(ExposeSecret::expose_secret);
-            (&options.hosts, &options.database, &options.user, routing)
-        });
-        ours == theirs
+    /// Equal for strings that reach the same database as the same role, whatever their password or
+    /// TLS. Some providers route by `options`, so that counts, and it may hold a secret.
+    pub fn target(&self) -> String {
+        let hosts: Vec<_> = self.hosts.iter().map(|h| (&h.name, h.address, h.port)).collect();
+        let routing = self.server_options.as_ref().map(ExposeSecret::expose_secret);
+        format!("{:?}", (hosts, &self.database, &self.user, routing))
+    }
+
+    /// What is dialled: names, IP addresses and the folders of sockets.
+    pub fn hosts(&self) -> Vec<String> {
+        let dialled = |host: &Host| host.address.map_or(host.name.clone(), |ip| ip.to_string());
+        self.hosts.iter().map(dialled).collect()
     }
 
     /// What was left out of the connection string, and why.

@@ -169,6 +169,10 @@ fn a_target_is_its_server_database_and_role() {
         ("postgres://v:old@h/d", false),
         ("postgres://u:old@h/d?options=endpoint%3Dx", false),
     ] {
-        assert_eq!(ours.same_target(&other.parse().unwrap()), same, "{other}");
+        assert_eq!(
+            ours.target() == other.parse::<ConnectOptions>().unwrap().target(),
+            same,
+            "{other}"
+        );
     }
 }

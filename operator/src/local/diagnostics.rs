@@ -1,0 +1,79 @@
+//! A cluster's recent logs and current metrics, for when its owner asks.
+
+use std::collections::VecDeque;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use syncline_model::Secret;
+use syncline_model::agent::Topic;
+use tokio::task::JoinSet;
+
+use crate::{Question, metrics};
+
+const KEPT_LINES: usize = 1000;
+const MAX_LINE_BYTES: usize = 2000;
+const SCRAPE_TIMEOUT: Duration = Duration::from_secs(5);
+
+#[derive(Clone, Default)]
+pub struct Diagnostics(Arc<Mutex<State>>);
+
+#[derive(Default)]
+struct State {
+    lines: VecDeque<String>,
+    /// With the key that each takes.
+    nodes: Vec<(String, SocketAddr, Secret)>,
+}
+
+/// One node's way into the cluster's log.
+#[derive(Clone)]
+pub struct Log {
+    cluster: Diagnostics,
+    node: String,
+}
+
+impl Log {
+    pub fn write(&self, level: &str, text: &str) {
+        let text = text[..text.floor_char_boundary(MAX_LINE_BYTES)].replace(char::is_control, " ");
+        let lines = &mut self.cluster.0.lock().lines;
+        if lines.len() == KEPT_LINES {
+            lines.pop_front();
+        }
+        lines.push_back(format!("{:.3} {level} {} {text}\n", jiff::Timestamp::now(), self.node));
+    }
+}
+
+impl Diagnostics {
+    pub fn log(&self, node: &str) -> Log {
+        Log { cluster: self.clone(), node: node.into() }
+    }
+
+    pub fn set_nodes(&self, key: &Secret, nodes: impl IntoIterator<Item = (String, SocketAddr)>) {
+        self.0.lock().nodes = nodes.into_iter().map(|(name, at)| (name, at, key.clone())).collect();
+    }
+
+    pub async fn answer(self, http: reqwest::Client, question: Question) {
+        let text = match question.topic {
+            Topic::Logs => self.0.lock().lines.iter().map(String::as_str).collect(),
+            Topic::Metrics => self.scrape(&http).await,
+            Topic::Unknown => return,
+        };
+        let _ = question.reply.send(text);
+    }
+
+    /// A node that does not answer is left out.
+    async fn scrape(&self, http: &reqwest::Client) -> String {
+        let mut scrapes = JoinSet::new();
+        for (name, address, key) in self.0.lock().nodes.clone() {
+            let request = http.get(format!("http://{address}/metrics"));
+            let request = request.bearer_auth(key.expose()).timeout(SCRAPE_TIMEOUT);
+            scrapes.spawn(async move {
+                Some((name, request.send().await.ok()?.error_for_status().ok()?.text().await.ok()?))
+            });
+        }
+        let mut pages: Vec<_> = scrapes.join_all().await.into_iter().flatten().collect();
+        pages.sort();
+        metrics::merge(&pages)
+    }
+}
