@@ -94,10 +94,13 @@ export function rowChanges(pokes) {
 
 /** Replays pokes from the first. Returns the names of the rows held, and of deletes of rows that were not. */
 export function replay(pokes) {
-  const held = new Set();
+  // A poke that was cut off before the client applied it is not the base of the next.
+  const heldAt = new Map();
   const strayDeletes = [];
+  let held = new Set();
   for (const poke of pokes) {
-    if (isReset(poke)) held.clear();
+    held = new Set(isReset(poke) ? [] : heldAt.get(poke.baseCookie));
+    heldAt.set(poke.cookie, held);
     for (const row of poke.rows) {
       if (row.op === 'put') held.add(rowName(row));
       if (row.op === 'del' && !held.delete(rowName(row))) strayDeletes.push(rowName(row));

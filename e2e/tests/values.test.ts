@@ -41,11 +41,12 @@ describe('values', SIDE_BY_SIDE, () => {
     const row = id => query(zql => zql.specimens.where('id', id));
     const [copied, streamed, sound] = [client.watch(row(1)), await client.load(row(2)), await client.load(row(3))];
     await db.sql('update specimens set big = -9007199254740993 where id = 2');
-    for (const view of [copied, streamed]) {
-      await until('the query to fail', () => view.type === 'error');
-      assert.match(view.error.message, /specimens/);
-      assert.match(view.error.message, /big/);
-    }
+    await until('the first query to fail', () => copied.type === 'error');
+    // A stock view that was complete never reports an error, so the second shows only in the frames and its rows.
+    const errors = () => client.proxy.received('transformError').flat();
+    await until('the second query to fail', () => errors().some(({name}) => name === streamed.query.name));
+    for (const {message} of errors()) for (const name of [/specimens/, /big/]) assert.match(message, name);
+    await eventually(() => assert.deepEqual(streamed.rows, []));
     await db.sql('update specimens set big = 9007199254740991 where id = 3');
     await eventually(() => assert.equal(sound.rows[0].big, Number.MAX_SAFE_INTEGER));
     assert.doesNotMatch(JSON.stringify(client.proxy.pokes), /900719925474099[23]/);
