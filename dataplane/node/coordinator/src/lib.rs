@@ -1,8 +1,8 @@
 //! Keeps a replica equal to the customer's Postgres without harming it.
 //!
-//! A [supervisor] runs one [session] after another. A session reads the slot into the [store],
-//! which one thread owns, while [repair] copies the tables that the stream cannot keep right and
-//! [verify] looks for any that it missed. The [guard] outlives sessions and limits retained WAL.
+//! `supervisor` runs one `session` after another. A session reads the slot into the `store`,
+//! which one thread owns, while `repair` copies the tables that the stream cannot keep right and
+//! `verify` looks for any that it missed. `guard` outlives sessions and limits retained WAL.
 
 mod advice;
 mod config;

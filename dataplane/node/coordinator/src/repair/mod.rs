@@ -10,13 +10,14 @@ mod progress;
 use std::collections::{HashMap, HashSet};
 use std::convert::Infallible;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use syncline_link::Freshness;
 use syncline_model::replication::{NotSynced, ReplicationPhase, TableStatus};
 use syncline_upstream::catalog::Survey;
 use tokio::sync::oneshot;
 use tokio::task::JoinSet;
+use tokio::time::{sleep, sleep_until};
 
 pub use copy::{Setback, yielding};
 
@@ -27,6 +28,9 @@ use crate::session::Session;
 use crate::store::Held;
 use copy::{Copier, Outcome};
 use plan::Plan;
+
+/// Each round of refreshes commits a marker upstream, however many workers ask.
+const MIN_REFRESH_INTERVAL: Duration = Duration::from_millis(20);
 
 struct Repairs<'a> {
     session: &'a Arc<Session>,
@@ -55,8 +59,8 @@ pub async fn run(session: &Arc<Session>, whole: bool) -> Result<Infallible, Fail
 impl Repairs<'_> {
     async fn run(&mut self) -> Result<Infallible, Failure> {
         let mut surveys = self.session.inspector.subscribe();
-        let (mut finished, mut asking) = (None, Vec::new());
-        let mut first = true;
+        let (mut finished, mut asking) = (None, Vec::<oneshot::Sender<Freshness>>::new());
+        let (mut first, mut next_refresh) = (true, Instant::now());
         loop {
             if finished.is_some() || !asking.is_empty() {
                 self.session.inspector.survey().await?;
@@ -81,20 +85,23 @@ impl Repairs<'_> {
             let repairing = plan.repairing();
             self.report(&survey, &held, &repairing);
             for reply in asking.drain(..) {
-                let _ = oneshot::Sender::send(reply, Freshness { repairing: repairing.clone() });
+                let _ = reply.send(Freshness { repairing: repairing.clone() });
             }
 
             let refreshes = async {
                 match &mut self.refreshes {
-                    Some(refreshes) => refreshes.recv_many(&mut asking, usize::MAX).await,
+                    Some(refreshes) => {
+                        sleep_until(next_refresh.into()).await;
+                        refreshes.recv_many(&mut asking, usize::MAX).await
+                    }
                     None => std::future::pending().await,
                 }
             };
             tokio::select! {
                 Some(group) = self.groups.join_next() => finished = Some(group?),
-                _ = refreshes => {}
+                _ = refreshes => next_refresh = Instant::now() + MIN_REFRESH_INTERVAL,
                 _ = surveys.changed() => {}
-                () = tokio::time::sleep(self.session.context.config.poll_interval) => {}
+                () = sleep(self.session.context.config.poll_interval) => {}
             }
         }
     }
