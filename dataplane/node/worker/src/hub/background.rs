@@ -4,16 +4,18 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
-use syncline_query::{Graph, Load, Plan, Priors, QueryFault, QueryId, Version};
+use syncline_query::{Graph, Load, Plan, Priors, QueryFault, QueryId, TableChanges, Version};
 use syncline_replica::{Reader, Replica};
 use tokio::sync::Semaphore;
 
 use super::Hub;
 use super::engine::Allowance;
+use super::loads::is_too_costly;
 use super::message::Command;
 
 /// How often a load chases the hub before it leaves the last step to it.
 const CATCH_UP_ROUNDS: usize = 3;
+const ATTEMPTS: usize = 3;
 
 impl Hub {
     /// Runs `work` on another thread, once `turn` allows, and then `finish` on this one.
@@ -48,7 +50,28 @@ pub(super) struct Loaded {
     query: QueryId,
 }
 
+/// Reading behind a bulk write also reads the rows that it replaced. That cost is not the query's,
+/// so a load that it made too costly is tried again.
 pub(super) fn load(
+    replica: &Replica,
+    plan: &Arc<Plan>,
+    reached: &AtomicU64,
+) -> Result<Loaded, QueryFault> {
+    for _ in 1..ATTEMPTS {
+        let from = reached.load(Ordering::Acquire);
+        let outcome = load_once(replica, plan, reached);
+        let was_overtaken = || {
+            let changes = replica.changes(from, replica.head());
+            plan.tables().iter().any(|table| changes.get(&table.id) == Some(&TableChanges::Many))
+        };
+        if !outcome.as_ref().is_err_and(|fault| is_too_costly(fault) && was_overtaken()) {
+            return outcome;
+        }
+    }
+    load_once(replica, plan, reached)
+}
+
+fn load_once(
     replica: &Replica,
     plan: &Arc<Plan>,
     reached: &AtomicU64,
