@@ -138,7 +138,18 @@ fn print_usage(when: &str) -> Outcome {
     Ok(())
 }
 
+fn idle() -> Outcome {
+    let folder = tempfile::tempdir()?;
+    let bench = Bench::load(Replica::create(folder.path(), 1, Options::default())?, 10_000)?;
+    bench.update_one(Durability::Synced)?;
+    thread::sleep(Duration::from_secs(3));
+    print_usage("idle with 10,000 rows")?;
+    thread::sleep(Duration::from_secs(10));
+    print_usage("10 s later")
+}
+
 fn main() -> Outcome {
+    idle()?;
     let rows = env::args().nth(1).map_or(Ok(1_000_000), |rows| rows.parse())?;
     let folder = tempfile::tempdir()?;
     let replica = Replica::create(folder.path(), 1, Options::default())?;
@@ -160,9 +171,5 @@ fn main() -> Outcome {
         tx.truncate(bench.table.id)?;
         Ok(tx.commit(Durability::Synced)?)
     })?;
-    print_usage("after all that")?;
-    thread::sleep(Duration::from_secs(5));
-    print_usage("5 s later")?;
-    thread::sleep(Duration::from_secs(10));
-    print_usage("15 s later")
+    print_usage("after all that")
 }
