@@ -41,6 +41,7 @@ export class Session {
     source.addListener((data, type, error) => {
       Object.assign(view, {rows: plain(data), type, error});
       view.history.push({rows: view.rows, type});
+      view.onChange?.();
     });
     return view;
   }

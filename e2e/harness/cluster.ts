@@ -1,0 +1,45 @@
+import {writeFileSync} from 'node:fs';
+import {join} from 'node:path';
+import {Client} from './client.ts';
+import {Engine, SECRET} from './engine.ts';
+import {Relay} from './relay.ts';
+import {temporaryFolder} from './scope.ts';
+import {startStack} from './stack.ts';
+
+/**
+ * A database, an app, a coordinator and its workers. Each worker reaches the coordinator through its own `link`, a
+ * `Relay`. `env` adds to the variables of every node.
+ */
+export async function startCluster(t, {sql, env = {}, workers: count = 2} = {}) {
+  const key = {SYNCLINE_CLUSTER_KEY: `${SECRET}-cluster-key`};
+  const {db, app, engine} = await startStack(t, {sql, env: {...key, ...env}, start: false, Server: Engine});
+  const {SYNCLINE_DATA_DIR: _, ZERO_UPSTREAM_DB, ...common} = engine.env;
+  const newCoordinator = () => new Engine(t, {...common, ZERO_UPSTREAM_DB}, 'coordinator');
+  const coordinator = await newCoordinator().start();
+
+  async function startWorker() {
+    const link = await new Relay(() => coordinator.url).start(t);
+    const worker = new Engine(t, {...common, SYNCLINE_COORDINATOR_URL: link.url}, 'worker');
+    return Object.assign(await worker.start(), {link});
+  }
+  const workers = await Promise.all(Array.from({length: count}, startWorker));
+
+  /** A stock client of `server`, a worker or a gateway. `moveTo` has its next connection go to another. */
+  async function connect(server, options) {
+    const client = await Client.start(t, app, () => server.url && server.url + (server.base ?? ''), options);
+    return Object.assign(client, {moveTo: next => (server = next)});
+  }
+
+  return {db, app, coordinator, workers, newCoordinator, connect};
+}
+
+/** Starts `count` gateways that lead to these workers. */
+export async function startGateways(t, workers, count = 1) {
+  const relays = await Promise.all(workers.map(worker => new Relay(() => worker.url).start(t)));
+  const routes = join(temporaryFolder(t), 'routes.json');
+  const listed = relays.map(({address}, n) => ({name: `worker-${n}`, address}));
+  writeFileSync(routes, JSON.stringify({shop: {workers: listed}}));
+  const env = {SYNCLINE_ROUTES: routes, SYNCLINE_DRAIN_NOTICE_SECONDS: '0'};
+  const start = async () => Object.assign(await new Engine(t, env, 'gateway').start(), {base: '/shop'});
+  return Promise.all(Array.from({length: count}, start));
+}
