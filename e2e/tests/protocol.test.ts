@@ -99,6 +99,15 @@ describe('the protocol', SIDE_BY_SIDE, () => {
     assert.equal(bystander.proxy.connections.length, 1);
   });
 
+  test('an error never follows on the heels of `connected`, which would stop a stock client for good', async t => {
+    const {connectRaw} = await startStack(t, {sql});
+    const client = await connectRaw({auth: 'forged'});
+    const {timestamp} = await client.first('connected');
+    await client.first('error');
+    // A slow machine only makes the gap longer.
+    assert.ok(Date.now() - timestamp > 900);
+  });
+
   test('unknown message types and fields are ignored', async t => {
     const {connectRaw} = await startStack(t, {sql});
     const client = await connectRaw();

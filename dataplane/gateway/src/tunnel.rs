@@ -7,7 +7,7 @@ use std::time::Duration;
 use hyper::upgrade::Upgraded;
 use hyper_util::rt::TokioIo;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, copy, sink, split};
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 
 use crate::frames::Cursor;
 use crate::handover::Hint;
@@ -17,10 +17,13 @@ use crate::handover::Hint;
 pub const LINGER: Duration = Duration::from_secs(2);
 /// A client that takes nothing for this long is dropped.
 const STALL_TIMEOUT: Duration = Duration::from_secs(60);
+/// An error on the heels of the worker's `connected` can stop the stock client for good.
+const SETTLING_TIME: Duration = Duration::from_secs(1);
 const BUFFER_BYTES: usize = 8 * 1024;
 
 /// When `leave` resolves, the client is sent away after the message that it is receiving.
 pub async fn run(client: Upgraded, worker: Upgraded, leave: impl Future<Output = ()>) {
+    let leave = async { tokio::join!(leave, sleep(SETTLING_TIME)).0 };
     let (mut from_client, mut to_client) = split(TokioIo::new(client));
     let (from_worker, mut to_worker) = split(TokioIo::new(worker));
     let mut up = pin!(async {

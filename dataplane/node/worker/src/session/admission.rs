@@ -8,9 +8,9 @@ use syncline_protocol::cookie::Cookie;
 use syncline_protocol::down::{Error, Kind};
 use syncline_protocol::up::{InitConnection, NamedQuery, QueryOp};
 use syncline_query::Views;
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 
-use super::retry_soon;
+use super::{SETTLING_TIME, retry_soon};
 use crate::Shared;
 use crate::app::AppCaller;
 use crate::hub::{Join, MAX_QUERIES, Member, Past, Peer, PushTurn};
@@ -70,6 +70,10 @@ pub(super) async fn admit(
     };
     save_schema(shared, &schema).await;
     let past = past(shared, &connect, cookie, identity, &schema).await;
+    if matches!(past, Past::ZeroCache) {
+        // Its first poke empties its views until it has been sent away and is back.
+        sleep(SETTLING_TIME).await;
+    }
     let left_at = visit.and_then(|visit| visit.left_at);
     let join = Join { peer, connect, init, identity, answers, schema, past, left_at };
     member.join(Box::new(join)).await.ok_or_else(|| retry_soon("This server is shutting down."))

@@ -16,7 +16,7 @@ use http::HeaderMap;
 use syncline_protocol::connect::Connect;
 use syncline_protocol::down::{self, Error, Kind};
 use tokio::sync::{mpsc, oneshot, watch};
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 pub(crate) use upgrade::{connect, socket_options};
 
 use self::reader::Reader;
@@ -26,6 +26,9 @@ use crate::hub::{Member, Outgoing, Request};
 use crate::{Shared, clock};
 
 const INIT_TIMEOUT: Duration = Duration::from_secs(30);
+/// The stock client takes a moment to act on `connected`. An error that reaches it meanwhile leaves
+/// it believing that it is connected, and then stopped for good by its first ping.
+const SETTLING_TIME: Duration = Duration::from_secs(1);
 /// The stock client batches its changes of queries to one every 10 ms.
 const REQUEST_SPACING: Duration = Duration::from_millis(10);
 const REQUEST_BURST: u32 = 100;
@@ -40,10 +43,12 @@ async fn run(
     headers: HeaderMap,
 ) -> Ending {
     let (member, peer, jobs, outgoing) = shared.hub.member();
+    let mut settled_at = None;
     let ending = async {
         let mut connect = connect;
         let token = Token::new(connect.token.take().as_deref(), connect.user.as_deref())?;
         wire.send(down::connected(&connect.socket_id, clock::now())).await?;
+        settled_at = Some(Instant::now() + SETTLING_TIME);
 
         let (token, mut tokens) = watch::channel(token);
         let (init, first_message) = oneshot::channel();
@@ -87,6 +92,10 @@ async fn run(
     };
     let Err::<Infallible, _>(ending) = ending.await;
     member.send(Request::Leave).await;
+    // A client sends nothing until it has settled.
+    if let (Ending::Refused(_), Some(at), false) = (&ending, settled_at, wire.has_received()) {
+        sleep_until(at).await;
+    }
     ending
 }
 

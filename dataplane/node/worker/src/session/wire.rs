@@ -47,6 +47,7 @@ pub(super) struct Wire<'a> {
     turn: tokio::sync::Mutex<()>,
     mid_message: AtomicBool,
     active: AtomicBool,
+    received: AtomicBool,
     sent_bytes: &'a Counter,
 }
 
@@ -57,6 +58,7 @@ impl<'a> Wire<'a> {
             turn: Default::default(),
             mid_message: false.into(),
             active: true.into(),
+            received: false.into(),
             sent_bytes,
         }
     }
@@ -69,7 +71,10 @@ impl<'a> Wire<'a> {
             match frame {
                 Ok(frame) if frame.opcode() == OpCode::Close => return Err(Ending::Gone),
                 Ok(frame) if frame.opcode().is_control() => {}
-                Ok(frame) => return Ok(frame.into_payload()),
+                Ok(frame) => {
+                    self.received.store(true, Relaxed);
+                    return Ok(frame.into_payload());
+                }
                 Err(WebSocketError::FrameTooLarge) => return Err(Ending::FrameTooLarge),
                 Err(_) => return Err(Ending::Gone),
             }
@@ -101,6 +106,10 @@ impl<'a> Wire<'a> {
     pub async fn close(&self, code: CloseCode) {
         let _ = self.put(Frame::close(code, "")).await;
         let _ = self.flush().await;
+    }
+
+    pub fn has_received(&self) -> bool {
+        self.received.load(Relaxed)
     }
 
     pub fn is_mid_message(&self) -> bool {
