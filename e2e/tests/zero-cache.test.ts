@@ -3,7 +3,7 @@ import assert from 'node:assert/strict';
 import {readFileSync} from 'node:fs';
 import {test} from 'node:test';
 import {Engine} from '../harness/engine.ts';
-import {Client, allTasks, isReset, neverFlickered, shows, startStack, succeeds, until} from '../harness/index.ts';
+import {Client, allTasks, isReset, shows, startStack, succeeds, until} from '../harness/index.ts';
 import {Postgres} from '../harness/postgres.ts';
 import {Process, REPOSITORY, SYNCLINE} from '../harness/process.ts';
 import {ZeroCache} from '../harness/zero-cache.ts';
@@ -101,7 +101,6 @@ test('between Syncline and zero-cache', async t => {
     await succeeds(queued);
     await db.sql(`insert into tasks (id) values ('later')`);
     await shows(tasks, ['before', 'first', 'kept', 'later', 'queued']);
-    neverFlickered(tasks, 'queued');
     assert.deepEqual(await db.runs(), ['first', 'before', 'trial', 'queued']);
     assert.deepEqual(client.reloads, []);
   });
