@@ -117,6 +117,23 @@ need_pgbouncer() {
   has pgbouncer || { mkdir -p "$tools/bin" && ln -sf /usr/sbin/pgbouncer "$tools/bin/"; }
 }
 
+need_mailpit() {
+  has mailpit && return
+  has micromamba || fail "The tests need Mailpit. Install it, or install micromamba to have it fetched from conda-forge."
+  conda_package "$tools/mailpit" mailpit
+  mkdir -p "$tools/bin" && ln -sf ../mailpit/bin/mailpit "$tools/bin/"
+}
+
+need_schemathesis() {
+  has schemathesis && return
+  python3 -c 'import ensurepip' 2>/dev/null || system_package Python python3-venv python
+  say "Schemathesis, from PyPI into .tools/schemathesis"
+  python3 -m venv --clear "$tools/schemathesis"
+  "$tools/schemathesis/bin/pip" install --quiet --disable-pip-version-check schemathesis==4.32.5 ||
+    fail "pip could not install Schemathesis."
+  mkdir -p "$tools/bin" && ln -sf ../schemathesis/bin/schemathesis "$tools/bin/"
+}
+
 # need_npm_packages example|all
 need_npm_packages() {
   local stamp=node_modules/.installed lock scope=()
@@ -142,6 +159,8 @@ case ${1:-} in
     need_postgres_version 15
     need_postgres_version 18
     need_pgbouncer
+    need_mailpit
+    need_schemathesis
     has ps || system_package ps procps procps
     has shellcheck || system_package ShellCheck shellcheck shellcheck
     has "${SYNCLINE_CHROMIUM:-chromium}" || system_package Chromium chromium chromium

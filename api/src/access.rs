@@ -1,11 +1,27 @@
-//! Who is calling, and what they may do in an organisation.
+//! Who is calling, and what they may do.
 
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
 use syncline_model::Secret;
 
-use crate::{Api, Error, names, token};
+use crate::{Api, Error, api_keys, names, token};
 
 /// Each role may do all that the ones before it may.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, sqlx::Type)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Serialize,
+    Deserialize,
+    utoipa::ToSchema,
+    sqlx::Type,
+)]
+#[serde(rename_all = "lowercase")]
 #[sqlx(type_name = "member_role", rename_all = "lowercase")]
 pub enum Role {
     Viewer,
@@ -14,44 +30,147 @@ pub enum Role {
     Owner,
 }
 
-/// Someone whose credentials were checked.
-pub struct Caller {
-    user_id: i64,
+impl fmt::Display for Role {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
 }
 
-/// An organisation that the caller may act in. Tenants' rows are reached only through one.
+/// Someone whose credentials were checked, and the conditions that they put on a change.
+pub struct Caller {
+    pub(crate) who: Who,
+    /// A change under a key that was used before is not made again.
+    pub idempotency: Option<Idempotency>,
+    /// A change is made only to one of these versions.
+    pub expected_versions: Option<Vec<String>>,
+}
+
+#[derive(Clone)]
+pub struct Idempotency {
+    pub key: String,
+    /// Tells a repeated request from another one under the same key.
+    pub fingerprint: String,
+}
+
+pub(crate) enum Who {
+    User(User),
+    Key(Key),
+    /// Whoever holds the database and its keys.
+    CommandLine,
+}
+
+#[derive(sqlx::FromRow)]
+pub(crate) struct User {
+    pub id: i64,
+    pub email: String,
+    pub staff: bool,
+    pub session: Vec<u8>,
+}
+
+#[derive(sqlx::FromRow)]
+pub(crate) struct Key {
+    pub id: i64,
+    pub name: String,
+    pub org_id: OrgId,
+    pub role: Role,
+}
+
+/// Tenants' rows are reached only through one, which a permission check or another row gives.
 #[derive(Clone, Copy, sqlx::Type)]
 #[sqlx(transparent)]
 pub(crate) struct OrgId(i64);
 
+/// An organisation that the caller may act in.
+#[derive(sqlx::FromRow)]
+pub(crate) struct Access {
+    pub id: OrgId,
+    pub name: String,
+    pub role: Role,
+}
+
 impl Caller {
+    /// Reads the database each time, so that revocation is immediate in every copy of the API.
     pub async fn authenticate(api: &Api, token: &Secret) -> Result<Self, Error> {
-        sqlx::query_scalar(
-            "SELECT user_id FROM sessions WHERE token_hash = $1 AND expires_at > now()",
+        let hash = token::hash(token);
+        if token.expose().starts_with(api_keys::PREFIX) {
+            let key = api_keys::store::use_key(&api.db, &hash).await?;
+            let unknown = Error::Unauthenticated("The API key is unknown, revoked or expired.");
+            return key.map(|key| Self::new(Who::Key(key))).ok_or(unknown);
+        }
+        sqlx::query_as(
+            "SELECT id, email, staff, token_hash AS session FROM sessions JOIN users ON id = user_id
+             WHERE token_hash = $1 AND expires_at > now()",
         )
-        .bind(token::hash(token))
+        .bind(hash)
         .fetch_optional(&api.db)
         .await?
-        .map(|user_id| Self { user_id })
+        .map(|user| Self::new(Who::User(user)))
         .ok_or(Error::Unauthenticated("The token is unknown or has expired. Sign in again."))
     }
 
-    /// Outsiders get the same answer whether or not the organisation exists.
-    pub(crate) async fn require(&self, api: &Api, org: &str, needed: Role) -> Result<OrgId, Error> {
+    /// Counts as staff.
+    pub fn command_line() -> Self {
+        Self::new(Who::CommandLine)
+    }
+
+    fn new(who: Who) -> Self {
+        Self { who, idempotency: None, expected_versions: None }
+    }
+
+    /// Outsiders, staff among them, get the same answer whether or not the organisation exists.
+    pub(crate) async fn require(
+        &self,
+        api: &Api,
+        org: &str,
+        needed: Role,
+    ) -> Result<Access, Error> {
         let unknown = || Error::NotFound("You belong to no organisation of this name.".into());
-        let (org, role): (OrgId, Role) = sqlx::query_as(
-            "SELECT orgs.id, role FROM orgs JOIN members ON org_id = orgs.id
-             WHERE name = $1 AND user_id = $2",
+        let key = if let Who::Key(key) = &self.who { Some(key) } else { None };
+        let access: Access = sqlx::query_as(
+            "SELECT id, name, coalesce(role, $4) AS role
+             FROM orgs LEFT JOIN members ON org_id = id AND user_id = $2
+             WHERE name = $1 AND removed_at IS NULL AND (role IS NOT NULL OR id = $3)",
         )
         .bind(names::normalise(org).map_err(|_| unknown())?)
-        .bind(self.user_id)
+        .bind(self.user().ok().map(|user| user.id))
+        .bind(key.map(|key| key.org_id))
+        .bind(key.map(|key| key.role))
         .fetch_optional(&api.db)
         .await?
         .ok_or_else(unknown)?;
-        if role < needed {
-            let detail = format!("This needs the role {needed:?}, and yours is {role:?}.");
-            return Err(Error::Forbidden(detail));
+        access.require(needed)?;
+        Ok(access)
+    }
+
+    pub(crate) fn require_staff(&self) -> Result<(), Error> {
+        match self.who {
+            Who::User(User { staff: true, .. }) | Who::CommandLine => Ok(()),
+            _ => Err(Error::Forbidden("This is for the service's staff.".into())),
         }
-        Ok(org)
+    }
+
+    pub(crate) fn user(&self) -> Result<&User, Error> {
+        match &self.who {
+            Who::User(user) => Ok(user),
+            _ => Err(Error::Forbidden("An API key cannot do this. Sign in as a user.".into())),
+        }
+    }
+
+    /// Unique to the user or key, and how the audit log names them.
+    pub(crate) fn actor(&self) -> String {
+        match &self.who {
+            Who::User(user) => user.email.clone(),
+            Who::Key(key) => format!("API key {} ({})", key.id, key.name),
+            Who::CommandLine => "the command line".into(),
+        }
+    }
+}
+
+impl Access {
+    pub fn require(&self, needed: Role) -> Result<(), Error> {
+        if self.role >= needed {
+            return Ok(());
+        }
+        Err(Error::Forbidden(format!("This needs the role {needed}, and yours is {}.", self.role)))
     }
 }

@@ -20,8 +20,19 @@ pub enum Error {
     Gone(String),
     #[error("{0}")]
     TooLarge(String),
+    /// The caller expected another version.
+    #[error("{0}")]
+    Outdated(&'static str),
+    #[error("Too many {what}. Try again in {seconds} seconds.")]
+    Limited { what: &'static str, seconds: u64 },
+    /// Something that we depend on did not answer.
+    #[error("{0}")]
+    Unavailable(String),
+    /// No failure: the change was made before, under the same key, and this was the reply.
+    #[error("This was done already.")]
+    Repeated(serde_json::Value),
     /// Logged, and never shown.
-    #[error("internal error: {0}")]
+    #[error("{0}")]
     Internal(Box<dyn std::error::Error + Send + Sync>),
 }
 
@@ -45,6 +56,11 @@ impl Error {
 
 impl From<sqlx::Error> for Error {
     fn from(error: sqlx::Error) -> Self {
+        if matches!(error, sqlx::Error::PoolTimedOut | sqlx::Error::PoolClosed | sqlx::Error::Io(_))
+        {
+            tracing::warn!(%error, "the database is out of reach");
+            return Self::Unavailable("The service is busy or restarting. Try again.".into());
+        }
         Self::internal(error)
     }
 }
@@ -57,9 +73,28 @@ impl Faults {
     /// The checked value, or a placeholder that [`Self::finish`] keeps from being used.
     pub fn check<T: Default>(&mut self, field: &str, outcome: Result<T, String>) -> T {
         outcome.unwrap_or_else(|detail| {
-            self.0.push(FieldError { field: field.into(), detail });
+            self.add(field, detail);
             T::default()
         })
+    }
+
+    /// Checks a value if one is given, and stores it.
+    pub fn set<I, T>(
+        &mut self,
+        field: &str,
+        place: &mut T,
+        given: Option<I>,
+        rule: impl FnOnce(I) -> Result<T, String>,
+    ) {
+        match given.map(rule) {
+            Some(Ok(value)) => *place = value,
+            Some(Err(detail)) => self.add(field, detail),
+            None => {}
+        }
+    }
+
+    pub fn add(&mut self, field: &str, detail: impl Into<String>) {
+        self.0.push(FieldError { field: field.into(), detail: detail.into() });
     }
 
     pub fn finish<T>(self, value: T) -> Result<T, Error> {

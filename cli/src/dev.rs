@@ -8,19 +8,22 @@ use std::time::Duration;
 
 use anyhow::{Context, anyhow, bail};
 use axum::routing::get;
-use syncline_api::{Api, Keyring};
+use syncline_api::locations::{self, NewLocation};
+use syncline_api::{Api, Config, Keyring, Mailer};
 use syncline_gateway::Gateway;
 use syncline_local_postgres::{Options, Postgres};
 use syncline_model::Secret;
 use syncline_model::agent::LocationReport;
+use syncline_model::location::LocationKind;
 use syncline_model::routing::Routes;
 use syncline_operator::agent::{self, ControlPlane, Identity};
 use syncline_operator::{files, local};
-use syncline_upstream::ConnectOptions;
 use tokio::net::TcpListener;
 use tokio::sync::watch;
 use tokio::task::spawn_blocking;
 use tokio_util::sync::CancellationToken;
+
+use crate::api::PARSERS;
 
 const LOCATION: &str = "local";
 
@@ -72,8 +75,14 @@ async fn serve(
     stop: CancellationToken,
 ) -> anyhow::Result<()> {
     let url = format!("http://{}", listener.local_addr()?);
-    let api = start_api(dir, postgres).await?;
-    let token = syncline_api::locations::register(&api, LOCATION, &format!("{url}/{{id}}")).await?;
+    let api = start_api(dir, postgres, &url).await?;
+    let location = NewLocation {
+        name: LOCATION.into(),
+        jurisdiction: LOCATION.into(),
+        url_template: format!("{url}/{{id}}"),
+        outbound_addresses: Vec::new(),
+    };
+    let token = locations::register(&api, LocationKind::Local, location).await?.enrolment_token;
 
     let key_file = dir.join("agent.key");
     let identity = Identity::parse(&files::keep_secret(&key_file, Identity::generate_key)?)
@@ -97,6 +106,7 @@ async fn serve(
     let driver = tokio::spawn(local::run(driver, driver_end, stop_driver.clone()));
     // A script may close the pipe once it has read the first line.
     let _ = write!(std::io::stdout(), "listening on {url}\n\n{greeting}");
+    api.start_background_work()?;
 
     let location =
         LocationReport { version: env!("CARGO_PKG_VERSION").into(), ..Default::default() };
@@ -108,15 +118,13 @@ async fn serve(
     Ok(())
 }
 
-async fn start_api(dir: &Path, db: &Postgres) -> anyhow::Result<Api> {
+async fn start_api(dir: &Path, db: &Postgres, url: &str) -> anyhow::Result<Api> {
     let key_file = dir.join("secrets.key");
     let keyring = Keyring::parse(&files::keep_secret(&key_file, Keyring::generate_key)?)
         .map_err(|cause| anyhow!("{} is damaged: {cause}", key_file.display()))?;
-    let config = syncline_api::Config {
-        database_url: Secret::new(db.url("postgres")),
-        keyring,
-        check_upstream: |url| url.parse::<ConnectOptions>().map(drop).map_err(|e| e.to_string()),
-    };
+    let config =
+        Config::new(Secret::new(db.url("postgres")), url, keyring, PARSERS, Mailer::Stdout);
+    let config = Config { open_signup: true, webhook_guard: None, ..config };
     Api::start(config).await.context("cannot set up the control plane's database")
 }
 
@@ -126,7 +134,7 @@ fn greeting(url: &str, dir: &Path) -> String {
         r#"Syncline is running, with the location `{LOCATION}`.
 
   API        {url}/v1
-  Reference  {url}/v1/openapi.json
+  Reference  {url}/v1/reference
   Data       {dir}
 
 Sign up for a token:

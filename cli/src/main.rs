@@ -1,5 +1,6 @@
 //! The `syncline` binary: arguments and wiring. Each subcommand is a module with `Args` and `run`.
 
+mod api;
 mod check;
 mod dev;
 mod gateway;
@@ -32,6 +33,10 @@ enum Command {
     Teardown,
     /// Route clients to the workers of their cluster.
     Gateway(gateway::Args),
+    /// Run one copy of the control plane.
+    Api(Box<api::Args>),
+    /// Set the service up: its staff, regions and encryption keys.
+    Staff(api::staff::Args),
     /// Run a local Postgres, for the example app and the tests.
     #[command(hide = true)]
     Postgres(postgres::Args),
@@ -59,6 +64,8 @@ async fn run(command: Command) -> anyhow::Result<ExitCode> {
         Command::Worker => node::run(Role::Worker, shutdown).await,
         Command::Teardown => node::teardown().await,
         Command::Gateway(args) => gateway::run(args, shutdown).await.map(|()| ExitCode::SUCCESS),
+        Command::Api(args) => api::run(*args, shutdown).await.map(|()| ExitCode::SUCCESS),
+        Command::Staff(args) => api::staff::run(args).await.map(|()| ExitCode::SUCCESS),
         Command::Postgres(args) => postgres::run(args, shutdown).await,
     }
 }

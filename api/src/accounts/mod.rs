@@ -1,9 +1,17 @@
-//! Signing up and signing in.
+//! Users and their sessions. No reply says whether an address has an account, unless sign-up is
+//! open.
 
+pub(crate) mod attempts;
+mod letters;
+pub mod oidc;
 mod passwords;
+mod reset;
 pub(crate) mod routes;
-mod rules;
-mod store;
+pub(crate) mod rules;
+mod signup;
+pub(crate) mod store;
+
+use std::net::IpAddr;
 
 use serde::{Deserialize, Serialize};
 use sqlx::PgConnection;
@@ -11,21 +19,15 @@ use syncline_model::Secret;
 use utoipa::ToSchema;
 
 pub(crate) use passwords::Passwords;
+pub use reset::{NewPassword, ResetRequest, complete_reset, request_reset};
+pub use signup::{Confirmation, SignUp, confirm, sign_up};
 
-use crate::access::Role;
-use crate::error::Faults;
-use crate::{Api, Error, names, token};
+use crate::access::{Caller, Role, Who};
+use crate::audit::{self, Entry};
+use crate::change::Change;
+use crate::{Api, Error, token};
 
 const SESSION_DAYS: i32 = 30;
-
-#[derive(Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
-pub struct SignUp {
-    pub email: String,
-    pub password: Secret,
-    /// The name of a new organisation, which this user will own.
-    pub org: String,
-}
 
 #[derive(Deserialize, ToSchema)]
 pub struct SignIn {
@@ -39,42 +41,94 @@ pub struct Session {
     pub token: Secret,
 }
 
-/// Creates a user and their organisation, and signs them in without confirming the address.
-pub async fn sign_up(api: &Api, request: SignUp) -> Result<Session, Error> {
-    let mut faults = Faults::default();
-    let email = faults.check("email", rules::email(&request.email));
-    faults.check("password", rules::password(request.password.expose()));
-    let org = faults.check("org", names::normalise(&request.org));
-    faults.finish(())?;
+#[derive(Serialize, ToSchema)]
+pub struct Me {
+    /// Null for an API key.
+    pub email: Option<String>,
+    pub staff: bool,
+    pub orgs: Vec<Membership>,
+}
 
-    let password_hash = api.passwords.hash(request.password).await?;
+#[derive(Serialize, ToSchema, sqlx::FromRow)]
+pub struct Membership {
+    /// The organisation's.
+    pub name: String,
+    pub role: Role,
+}
+
+pub async fn sign_in(api: &Api, client: IpAddr, request: SignIn) -> Result<Session, Error> {
+    let wrong = || Error::Unauthenticated("The address or the password is wrong.");
+    let email = rules::email(&request.email).map_err(|_| wrong())?;
+    let attempt = attempts::password(api, client, &email).await?;
+    let (user, hash) = store::find_password(&api.db, &email).await?.unzip();
+    let matches = api.passwords.verify(request.password, hash.clone()).await?;
+    let (user, hash) = user.zip(hash).filter(|_| matches).ok_or_else(wrong)?;
+    attempt.succeeded(api).await?;
     let mut tx = api.db.begin().await?;
-    let user = store::insert_user(&mut tx, &email, &password_hash).await?.ok_or_else(|| {
-        Error::Conflict("This address has an account. Sign in at /v1/login.".into())
-    })?;
-    let org = store::insert_org(&mut tx, &org).await?.ok_or_else(|| {
-        Error::Conflict(format!("The organisation name `{org}` is taken. Choose another."))
-    })?;
-    store::insert_member(&mut tx, org, user, Role::Owner).await?;
+    // A reset while the hash was being checked has ended every session, and this one too.
+    if !store::hold_password(&mut tx, user, &hash).await? {
+        return Err(wrong());
+    }
     let session = open_session(&mut tx, user).await?;
     tx.commit().await?;
     Ok(session)
 }
 
-pub async fn sign_in(api: &Api, request: SignIn) -> Result<Session, Error> {
-    let found = match rules::email(&request.email) {
-        Ok(email) => store::find_user(&api.db, &email).await?,
-        Err(_) => None,
-    };
-    let (user, password_hash) = found.unzip();
-    let matches = api.passwords.verify(request.password, password_hash).await?;
-    let user = user.filter(|_| matches);
-    let user = user.ok_or(Error::Unauthenticated("The address or the password is wrong."))?;
-    open_session(&mut *api.db.acquire().await?, user).await
+pub async fn sign_out(api: &Api, caller: &Caller) -> Result<(), Error> {
+    Ok(store::delete_session(&api.db, &caller.user()?.session).await?)
 }
 
-async fn open_session(db: &mut PgConnection, user: i64) -> Result<Session, Error> {
-    let token = token::generate("sls");
-    store::insert_session(db, user, &token::hash(&token), SESSION_DAYS).await?;
+pub async fn me(api: &Api, caller: &Caller) -> Result<Me, Error> {
+    if let Who::Key(key) = &caller.who {
+        let name = crate::orgs::store::name(&api.db, key.org_id).await?;
+        return Ok(Me {
+            email: None,
+            staff: false,
+            orgs: vec![Membership { name, role: key.role }],
+        });
+    }
+    let user = caller.user()?;
+    let orgs = store::memberships(&api.db, user.id).await?;
+    Ok(Me { email: Some(user.email.clone()), staff: user.staff, orgs })
+}
+
+/// Makes the address's account, new or not, one of the staff, and signs it in. It has no route.
+pub async fn add_staff(api: &Api, email: &str) -> Result<Session, Error> {
+    let email = rules::email(email).map_err(|detail| Error::invalid("email", detail))?;
+    let caller = Caller::command_line();
+    let mut change = Change::by_staff(api, &caller).await?;
+    let user = claim_address(&mut change.tx, &email).await?;
+    store::set_staff(&mut change.tx, &email, true).await?;
+    let session = open_session(&mut change.tx, user).await?;
+    change.commit(Entry::new("staff.added", &email), session).await
+}
+
+pub async fn remove_staff(api: &Api, email: &str) -> Result<(), Error> {
+    let email = rules::email(email).map_err(|detail| Error::invalid("email", detail))?;
+    let caller = Caller::command_line();
+    let mut change = Change::by_staff(api, &caller).await?;
+    if !store::set_staff(&mut change.tx, &email, false).await? {
+        return Err(Error::NotFound("None of the staff has this address.".into()));
+    }
+    change.commit(Entry::new("staff.removed", &email), ()).await
+}
+
+/// The account of someone who has proved that the address is theirs. Whoever took the address
+/// without proof loses their password and sessions.
+async fn claim_address(tx: &mut PgConnection, email: &str) -> Result<i64, Error> {
+    if let Some(user) = store::insert_user(tx, email, None, true).await? {
+        audit::record(tx, None, email, Entry::new("account.created", email)).await?;
+        return Ok(user);
+    }
+    let (user, confirmed) = store::lock_user(tx, email).await?.ok_or(sqlx::Error::RowNotFound)?;
+    if !confirmed {
+        store::replace_credentials(tx, user, None).await?;
+    }
+    Ok(user)
+}
+
+async fn open_session(tx: &mut PgConnection, user: i64) -> Result<Session, Error> {
+    let token = token::generate("sls_");
+    store::insert_session(tx, user, &token::hash(&token), SESSION_DAYS).await?;
     Ok(Session { token })
 }

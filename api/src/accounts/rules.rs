@@ -4,16 +4,12 @@ const PASSWORD_LENGTH: std::ops::RangeInclusive<usize> = 8..=1024;
 /// The one form in which an address is stored and compared.
 pub fn email(text: &str) -> Result<String, String> {
     let email = text.trim().to_lowercase();
-    let plain = |part: &str| {
-        !part.is_empty()
-            && !part.contains(|c: char| c.is_whitespace() || c.is_control() || "@<>,;:".contains(c))
-    };
-    match email.split_once('@') {
-        Some((user, host)) if plain(user) && plain(host) && email.len() <= MAX_EMAIL_BYTES => {
-            Ok(email)
-        }
-        _ => Err("give one plain address, such as `name@example.com`".into()),
+    let is_plain =
+        !email.contains(|c: char| c.is_whitespace() || c.is_control() || "\"[".contains(c));
+    if is_plain && email.len() <= MAX_EMAIL_BYTES && email.parse::<lettre::Address>().is_ok() {
+        return Ok(email);
     }
+    Err("give one plain address, such as `name@example.com`".into())
 }
 
 pub fn password(text: &str) -> Result<(), String> {

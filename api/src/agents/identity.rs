@@ -3,10 +3,12 @@
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use jsonwebtoken::{Algorithm, DecodingKey, Validation};
+use serde_json::json;
 use syncline_model::Secret;
 use syncline_model::agent::{AUDIENCE, Claims, Enrolment, MAX_TOKEN_SECONDS};
 
 use super::store;
+use crate::audit::{self, Entry};
 use crate::{Api, Error, token};
 
 pub const NOT_ENROLLED: Error =
@@ -33,9 +35,15 @@ pub async fn enrol(api: &Api, enrolment: Enrolment) -> Result<(), Error> {
     if !is_public_key(&enrolment.public_key) {
         return Err(Error::invalid("public_key", "give 32 bytes in unpadded base64url"));
     }
-    match store::enrol(&api.db, &token::hash(&enrolment.token), &enrolment.public_key).await {
-        Ok(true) => Ok(()),
-        Ok(false) => Err(Error::Unauthenticated(
+    let mut tx = api.db.begin().await?;
+    match store::enrol(&mut tx, &token::hash(&enrolment.token), &enrolment.public_key).await {
+        Ok(Some((name, org))) => {
+            let entry =
+                Entry::new("location.enrolled", &name).with(json!({"key": enrolment.public_key}));
+            audit::record(&mut tx, org, &format!("the agent of {name}"), entry).await?;
+            Ok(tx.commit().await?)
+        }
+        Ok(None) => Err(Error::Unauthenticated(
             "The enrolment token is unknown, used or expired. Make a new one.",
         )),
         Err(sqlx::Error::Database(error)) if error.is_unique_violation() => {

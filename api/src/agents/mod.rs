@@ -1,31 +1,37 @@
 //! The control plane's side of the agent protocol.
 
 mod identity;
+pub(crate) mod inquiries;
 pub(crate) mod routes;
 mod store;
-mod wakeups;
 
 use std::time::Duration;
 
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
 use syncline_model::agent::{
     DesiredCluster, DesiredState, MAX_WAIT_SECONDS, Observed, Poll, Report,
 };
-use syncline_model::cluster::{ClusterStatus, Phase};
+use syncline_model::cluster::{ClusterId, ClusterStatus};
 use tokio::time::{Instant, sleep_until};
 
 pub use identity::{Agent, enrol};
-pub(crate) use wakeups::Wakeups;
+pub use inquiries::answer;
 
-use crate::{Api, Error, clusters};
+use crate::clusters::{self, statuses};
+use crate::wakeups::Subject;
+use crate::{Api, Error, events, signing};
 
 const CLUSTERS_PER_REPLY: usize = 500;
+const MAX_REPORTED_CLUSTERS: usize = 1000;
 const MAX_TEXT_CHARS: usize = 4000;
+const MAX_LIST_ITEMS: usize = 20;
 
 /// Answers as soon as the location has changes after `poll.after`, or when the wait is over.
 pub async fn desired(api: &Api, agent: &Agent, poll: Poll) -> Result<DesiredState, Error> {
     let deadline = Instant::now() + Duration::from_secs(poll.wait_seconds.min(MAX_WAIT_SECONDS));
-    // Subscribed before reading, so that no change falls between the two.
-    let mut wakeup = api.wakeups.subscribe(agent.location);
+    let mut wakeup = api.wakeups.subscribe(Subject::Location(agent.location));
     loop {
         let revision = store::revision(&api.db, agent).await?.ok_or(identity::NOT_ENROLLED)?;
         if revision != poll.after {
@@ -38,54 +44,91 @@ pub async fn desired(api: &Api, agent: &Agent, poll: Poll) -> Result<DesiredStat
             () = sleep_until(deadline) => {}
             () = api.stop.cancelled() => {}
         }
-        return Ok(DesiredState { revision, ..Default::default() });
+        return Ok(DesiredState { revision, ..DesiredState::default() });
     }
 }
 
 async fn changes(api: &Api, agent: &Agent, after: i64, upto: i64) -> Result<DesiredState, Error> {
     let rows = store::changes(&api.db, agent, after, upto, CLUSTERS_PER_REPLY).await?;
     let revision = rows.get(CLUSTERS_PER_REPLY - 1).map_or(upto, |last| last.revision);
-    let mut clusters = Vec::with_capacity(rows.len());
-    for store::Change { id, generation, spec, secrets, tombstone, .. } in rows {
-        if let Some(secrets) = clusters::open_secrets(api, &id, secrets) {
+    let (mut clusters, mut unreadable) = (Vec::with_capacity(rows.len()), Vec::new());
+    for store::Change { id, generation, mut spec, secrets, tombstone, suspended, .. } in rows {
+        spec.paused |= suspended;
+        // A deletion must end even so. The location then reports what it could not clean.
+        let secrets =
+            clusters::open_secrets(api, &id, secrets).or(tombstone.then(Default::default));
+        if let Some(secrets) = secrets {
             clusters.push(DesiredCluster { id, generation, spec, secrets, tombstone });
             continue;
         }
         tracing::error!(cluster = %id, "no key opens this cluster's secrets");
-        let reason = "The stored connection string cannot be decrypted. Set `upstream_url` again.";
-        let status = ClusterStatus {
-            phase: Phase::Degraded,
-            reason: Some(reason.into()),
-            observed_generation: generation,
-            ..Default::default()
-        };
-        store::set_statuses(&api.db, agent, &[(id, status)]).await?;
+        let reason =
+            "The stored secrets cannot be decrypted. Set `upstream_url` and any API keys again.";
+        let status = clusters::status::degraded("secrets", reason);
+        unreadable.push((id, ClusterStatus { observed_generation: generation, ..status }));
     }
-    Ok(DesiredState { revision, clusters, ..Default::default() })
+    record(api, agent, &unreadable).await?;
+    let jwks = serde_json::to_string(&signing::public_keys(api).await?).map_err(Error::internal)?;
+    let inquiries = store::inquiries(&api.db, agent, after, revision).await?;
+    Ok(DesiredState { revision, clusters, admin_jwks: Some(jwks), inquiries })
 }
 
 /// Safe to repeat. Whatever is not about the agent's own clusters is ignored.
 pub async fn report(api: &Api, agent: &Agent, report: Report) -> Result<(), Error> {
-    store::mark_seen(&api.db, agent).await?;
+    if report.clusters.len() > MAX_REPORTED_CLUSTERS {
+        return Err(Error::invalid(
+            "clusters",
+            format!("send at most {MAX_REPORTED_CLUSTERS} at once"),
+        ));
+    }
+    store::mark_seen(&api.db, agent, &storable(&report.location)?).await?;
     let mut statuses = Vec::new();
     for cluster in report.clusters {
-        match cluster.observed {
-            Observed::Status(mut status) => {
-                status.reason = status.reason.map(storable);
-                statuses.push((cluster.id, *status));
+        match storable(&cluster.observed)? {
+            Observed::Status(status) => statuses.push((cluster.id, *status)),
+            Observed::Event(event) => {
+                events::store::add_reported(&api.db, agent.location, &cluster.id, &event).await?;
             }
-            Observed::Event(_) => {}
             Observed::Removed { leftovers } => {
-                store::mark_removed(&api.db, agent, &cluster.id, leftovers.map(storable)).await?;
+                let mut tx = api.db.begin().await?;
+                clusters::finish_removal(api, &mut tx, agent.location, &cluster.id, leftovers)
+                    .await?;
+                tx.commit().await?;
             }
         }
     }
-    if !statuses.is_empty() {
-        store::set_statuses(&api.db, agent, &statuses).await?;
-    }
-    Ok(())
+    record(api, agent, &statuses).await
 }
 
-fn storable(text: String) -> String {
-    text.chars().filter(|&c| c != '\0').take(MAX_TEXT_CHARS).collect()
+async fn record(
+    api: &Api,
+    agent: &Agent,
+    reported: &[(ClusterId, ClusterStatus)],
+) -> Result<(), Error> {
+    if reported.is_empty() {
+        return Ok(());
+    }
+    let mut tx = api.db.begin().await?;
+    statuses::record(&mut tx, agent.location, reported).await?;
+    Ok(tx.commit().await?)
+}
+
+/// Anyone can run an agent, so what one says is cut to size, and to what Postgres can store.
+fn storable<T: Serialize + DeserializeOwned>(reported: &T) -> Result<T, Error> {
+    fn cut(value: &mut Value) {
+        match value {
+            Value::String(text) => {
+                *text = text.chars().filter(|&c| c != '\0').take(MAX_TEXT_CHARS).collect()
+            }
+            Value::Array(items) => {
+                items.truncate(MAX_LIST_ITEMS);
+                items.iter_mut().for_each(cut);
+            }
+            Value::Object(fields) => fields.values_mut().for_each(cut),
+            _ => {}
+        }
+    }
+    let mut value = serde_json::to_value(reported).map_err(Error::internal)?;
+    cut(&mut value);
+    serde_json::from_value(value).map_err(Error::internal)
 }

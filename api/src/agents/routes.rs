@@ -1,48 +1,48 @@
-use axum::Json;
 use axum::extract::State;
-use axum::http::StatusCode;
+use axum::response::Response;
 use syncline_model::agent::{
-    DESIRED_PATH, DesiredState, ENROL_PATH, Enrolment, Poll, REPORT_PATH, Report,
+    ANSWER_PATH, Answer, DESIRED_PATH, DesiredState, ENROL_PATH, Enrolment, Poll, REPORT_PATH,
+    Report,
 };
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 use super::Agent;
-use crate::http::{Body, Problem, Query};
-use crate::{Api, Error};
+use crate::Api;
+use crate::http::{Body, Query, no_content, ok};
 
 pub fn router() -> OpenApiRouter<Api> {
-    OpenApiRouter::new().routes(routes!(enrol)).routes(routes!(desired)).routes(routes!(report))
+    OpenApiRouter::new()
+        .routes(routes!(enrol))
+        .routes(routes!(desired))
+        .routes(routes!(report))
+        .routes(routes!(answer))
 }
 
 /// Exchange a single-use token for a place as a location's agent.
-#[utoipa::path(post, path = ENROL_PATH, tag = "agents", request_body = Enrolment,
-    responses((status = 204), Problem))]
-async fn enrol(
-    State(api): State<Api>,
-    Body(enrolment): Body<Enrolment>,
-) -> Result<StatusCode, Error> {
-    super::enrol(&api, enrolment).await.map(|()| StatusCode::NO_CONTENT)
+#[utoipa::path(post, path = ENROL_PATH, tag = "agents", security(()), request_body = Enrolment,
+    responses((status = 204)))]
+async fn enrol(State(api): State<Api>, Body(request): Body<Enrolment>) -> Response {
+    no_content(super::enrol(&api, request).await)
 }
 
 /// Wait for changes to the location's clusters.
 #[utoipa::path(get, path = DESIRED_PATH, tag = "agents", security(("agent" = [])), params(Poll),
-    responses((status = 200, body = DesiredState), Problem))]
-async fn desired(
-    State(api): State<Api>,
-    agent: Agent,
-    Query(poll): Query<Poll>,
-) -> Result<Json<DesiredState>, Error> {
-    super::desired(&api, &agent, poll).await.map(Json)
+    responses((status = 200, body = DesiredState)))]
+async fn desired(State(api): State<Api>, agent: Agent, Query(poll): Query<Poll>) -> Response {
+    ok(super::desired(&api, &agent, poll).await)
 }
 
 /// Say how the location's clusters are doing.
 #[utoipa::path(post, path = REPORT_PATH, tag = "agents", security(("agent" = [])),
-    request_body = Report, responses((status = 204), Problem))]
-async fn report(
-    State(api): State<Api>,
-    agent: Agent,
-    Body(report): Body<Report>,
-) -> Result<StatusCode, Error> {
-    super::report(&api, &agent, report).await.map(|()| StatusCode::NO_CONTENT)
+    request_body = Report, responses((status = 204)))]
+async fn report(State(api): State<Api>, agent: Agent, Body(request): Body<Report>) -> Response {
+    no_content(super::report(&api, &agent, request).await)
+}
+
+/// Answer an inquiry.
+#[utoipa::path(post, path = ANSWER_PATH, tag = "agents", security(("agent" = [])),
+    request_body = Answer, responses((status = 204)))]
+async fn answer(State(api): State<Api>, agent: Agent, Body(request): Body<Answer>) -> Response {
+    no_content(super::answer(&api, &agent, request).await)
 }

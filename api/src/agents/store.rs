@@ -1,21 +1,27 @@
+use std::time::Duration;
+
 use sqlx::types::Json;
-use sqlx::{FromRow, PgPool, Result, query, query_as, query_scalar};
-use syncline_model::cluster::{ClusterId, ClusterSpec, ClusterStatus};
+use sqlx::{FromRow, PgConnection, PgPool, Result, query, query_as, query_scalar};
+use syncline_model::agent::{Inquiry, LocationReport, Topic};
+use syncline_model::cluster::{ClusterId, ClusterSpec};
 
 use super::Agent;
-use crate::keyring::Sealed;
+use crate::access::OrgId;
 
-/// False if no location awaits this token.
-pub async fn enrol(db: &PgPool, token_hash: &[u8], key: &str) -> Result<bool> {
-    let updated = query(
+/// The name and organisation of the location that awaited this token.
+pub async fn enrol(
+    tx: &mut PgConnection,
+    token_hash: &[u8],
+    key: &str,
+) -> Result<Option<(String, Option<OrgId>)>> {
+    query_as(
         "UPDATE locations SET agent_key = $2, enrolment_hash = NULL, enrolment_expires_at = NULL
-         WHERE enrolment_hash = $1 AND enrolment_expires_at > now()",
+         WHERE enrolment_hash = $1 AND enrolment_expires_at > now() RETURNING name, org_id",
     )
     .bind(token_hash)
     .bind(key)
-    .execute(db)
-    .await?;
-    Ok(updated.rows_affected() == 1)
+    .fetch_optional(tx)
+    .await
 }
 
 pub async fn find_location(db: &PgPool, key: &str) -> Result<Option<i64>> {
@@ -39,9 +45,9 @@ pub struct Change {
     pub generation: i64,
     #[sqlx(json)]
     pub spec: ClusterSpec,
-    #[sqlx(flatten)]
-    pub secrets: Sealed,
+    pub secrets: Vec<u8>,
     pub tombstone: bool,
+    pub suspended: bool,
 }
 
 pub async fn changes(
@@ -52,9 +58,9 @@ pub async fn changes(
     limit: usize,
 ) -> Result<Vec<Change>> {
     query_as(
-        "SELECT id, revision, generation, spec, secrets_key_id AS key_id, secrets AS sealed,
-             deleted_at IS NOT NULL AS tombstone
-         FROM clusters
+        "SELECT id, revision, generation, spec, secrets, deleted_at IS NOT NULL AS tombstone,
+             EXISTS (SELECT FROM suspensions WHERE org_id = c.org_id) AS suspended
+         FROM clusters c
          WHERE location_id = $1 AND revision > $2 AND revision <= $3 AND removed_at IS NULL
          ORDER BY revision LIMIT $4",
     )
@@ -66,46 +72,61 @@ pub async fn changes(
     .await
 }
 
-pub async fn mark_seen(db: &PgPool, agent: &Agent) -> Result<()> {
-    query("UPDATE locations SET last_seen_at = now() WHERE id = $1")
-        .bind(agent.location)
-        .execute(db)
-        .await
-        .map(drop)
-}
-
-pub async fn set_statuses(
-    db: &PgPool,
-    agent: &Agent,
-    statuses: &[(ClusterId, ClusterStatus)],
-) -> Result<()> {
+pub async fn mark_seen(db: &PgPool, agent: &Agent, about: &LocationReport) -> Result<()> {
     query(
-        "UPDATE clusters SET status = pair -> 1 FROM jsonb_array_elements($2) AS pair
-         WHERE id = pair ->> 0 AND location_id = $1 AND status IS DISTINCT FROM pair -> 1",
+        "UPDATE locations SET last_seen_at = now(), silent = false, version = $2, allowed_ranges = $3
+         WHERE id = $1",
     )
     .bind(agent.location)
-    .bind(Json(statuses))
+    .bind(&about.version)
+    .bind(&about.allowed_ranges)
     .execute(db)
     .await
     .map(drop)
 }
 
-/// Only a cluster that its owner deleted can be removed.
-pub async fn mark_removed(
-    db: &PgPool,
-    agent: &Agent,
-    id: &ClusterId,
-    leftovers: Option<String>,
-) -> Result<()> {
-    query(
-        "UPDATE clusters
-         SET removed_at = now(), leftovers = $3, secrets = NULL, secrets_key_id = NULL
-         WHERE id = $2 AND location_id = $1 AND deleted_at IS NOT NULL AND removed_at IS NULL",
+pub async fn insert_inquiry(
+    tx: &mut PgConnection,
+    location: i64,
+    revision: i64,
+    cluster: &ClusterId,
+    topic: Topic,
+    life: Duration,
+) -> Result<i64> {
+    query_scalar(
+        "INSERT INTO inquiries (location_id, revision, cluster_id, topic, expires_at)
+         VALUES ($1, $2, $3, $4, now() + $5) RETURNING id",
     )
-    .bind(agent.location)
-    .bind(id.as_str())
-    .bind(leftovers)
-    .execute(db)
+    .bind(location)
+    .bind(revision)
+    .bind(cluster.as_str())
+    .bind(Json(topic))
+    .bind(life)
+    .fetch_one(tx)
     .await
-    .map(drop)
+}
+
+pub async fn inquiries(db: &PgPool, agent: &Agent, after: i64, upto: i64) -> Result<Vec<Inquiry>> {
+    let select = query_scalar(
+        "SELECT json_build_object('id', id, 'cluster', cluster_id, 'topic', topic) FROM inquiries
+         WHERE location_id = $1 AND revision > $2 AND revision <= $3
+             AND NOT answered AND expires_at > now()",
+    );
+    let rows: Vec<Json<_>> =
+        select.bind(agent.location).bind(after).bind(upto).fetch_all(db).await?;
+    Ok(rows.into_iter().map(|row| row.0).collect())
+}
+
+/// False if the location has no such inquiry.
+pub async fn set_answer(db: &PgPool, agent: &Agent, id: i64, text: Option<String>) -> Result<bool> {
+    let update = query(
+        "UPDATE inquiries SET answered = true, answer = $3 WHERE id = $2 AND location_id = $1",
+    );
+    Ok(update.bind(agent.location).bind(id).bind(text).execute(db).await?.rows_affected() == 1)
+}
+
+/// `None` until it is answered.
+pub async fn take_answer(db: &PgPool, id: i64) -> Result<Option<Option<String>>> {
+    let delete = query_scalar("DELETE FROM inquiries WHERE id = $1 AND answered RETURNING answer");
+    delete.bind(id).fetch_optional(db).await
 }

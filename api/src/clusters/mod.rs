@@ -1,17 +1,29 @@
 //! Organisations' clusters. An operation only records what should be; the location makes it so.
 
+mod diagnostics;
 pub(crate) mod routes;
 mod rules;
-mod store;
+pub(crate) mod status;
+pub(crate) mod statuses;
+pub(crate) mod store;
 mod types;
 
-use syncline_model::cluster::{ClusterId, ClusterSecrets};
+use serde_json::json;
+use sqlx::{PgConnection, PgExecutor};
+use syncline_model::cluster::{ClusterId, ClusterSecrets, ClusterSpec};
 
+pub use diagnostics::{InspectorPassword, inspector_password, logs, metrics};
 pub use types::*;
 
 use crate::access::{Caller, OrgId, Role};
-use crate::keyring::Sealed;
-use crate::{Api, Error, locations, names};
+use crate::audit::Entry;
+use crate::change::Change;
+use crate::keyring::Table;
+use crate::locations::Location;
+use crate::mail::{self, Letter};
+use crate::page::Paging;
+use crate::{Api, Error, events, locations, names, orgs};
+use rules::Settings;
 
 pub async fn create(
     api: &Api,
@@ -19,41 +31,41 @@ pub async fn create(
     org: &str,
     request: NewCluster,
 ) -> Result<Cluster, Error> {
-    let org = caller.require(api, org, Role::Developer).await?;
-    let new = rules::new_cluster(request, api.check_upstream)?;
-    let Some(location) = locations::store::find(&api.db, &new.location).await? else {
-        let known = locations::store::list(&api.db).await?;
-        let known: Vec<_> = known.into_iter().map(|location| location.name).collect();
-        return Err(Error::invalid("location", format!("use one of: {}", known.join(", "))));
-    };
+    let (mut change, org) = Change::in_org(api, caller, org, Role::Developer).await?;
+    orgs::store::get(&mut *change.tx, org.id).await?.require_active()?;
+    let location = place(&mut change.tx, org.id, request.0.location.as_deref()).await?;
+    let (name, new) = rules::new_cluster(request, &location, api.config.parsers)?;
     let id = rules::random_id();
-    let secrets = api.keyring.seal(&secrets_row(&id), &new.secrets)?;
-
-    let mut tx = api.db.begin().await?;
-    if !store::insert(&mut tx, &id, org, location, &new, &secrets).await? {
+    let secrets = api.config.keyring.seal(Table::Clusters, id.as_str(), &new.secrets)?;
+    if !store::insert(&mut change.tx, &id, org.id, &name, location.id, &new.spec, secrets).await? {
         return Err(Error::Conflict(format!(
-            "A cluster named `{}` exists or is still being deleted. Choose another name.",
-            new.name
+            "A cluster named `{name}` exists or is still being deleted. Choose another name."
         )));
     }
-    store::publish(&mut tx, &id, location).await?;
-    let cluster = store::get(&mut tx, &id).await?;
-    tx.commit().await?;
-    Ok(cluster)
+    let entry =
+        Entry::new("cluster.created", &name).with(json!({"id": id, "location": location.name}));
+    publish(change, caller, (&id, location.id), ("created", "Created"), entry).await
 }
 
-pub async fn list(api: &Api, caller: &Caller, org: &str) -> Result<ClusterList, Error> {
+pub async fn list(
+    api: &Api,
+    caller: &Caller,
+    org: &str,
+    paging: Paging,
+) -> Result<ClusterList, Error> {
     let org = caller.require(api, org, Role::Viewer).await?;
-    let items = store::list(&api.db, org).await?;
-    Ok(ClusterList { items, leftovers: store::leftovers(&api.db, org).await? })
+    let page = store::list(&api.db, org.id, paging.window()?).await?;
+    let leftovers = store::leftovers(&api.db, org.id, None).await?;
+    Ok(ClusterList { items: page.items, next_cursor: page.next_cursor, leftovers })
 }
 
 pub async fn get(api: &Api, caller: &Caller, at: &ClusterName) -> Result<Cluster, Error> {
-    let (org, name) = resolve(api, caller, at, Role::Viewer).await?;
-    if let Some(cluster) = store::find(&api.db, org, &name).await? {
+    let org = caller.require(api, &at.org, Role::Viewer).await?;
+    let name = names::normalise(&at.name).unwrap_or_default();
+    if let Some(cluster) = store::find(&api.db, org.id, &name).await? {
         return Ok(cluster);
     }
-    let leftovers = store::leftovers(&api.db, org).await?.into_iter().find(|l| l.name == name);
+    let leftovers = store::leftovers(&api.db, org.id, Some(&name)).await?.into_iter().next();
     Err(leftovers.map_or_else(not_found, |leftovers| Error::Gone(leftovers.detail)))
 }
 
@@ -62,57 +74,145 @@ pub async fn update(
     api: &Api,
     caller: &Caller,
     at: &ClusterName,
-    change: ClusterChange,
+    request: ClusterSettings,
 ) -> Result<Cluster, Error> {
-    let (org, name) = resolve(api, caller, at, Role::Developer).await?;
-    let mut tx = api.db.begin().await?;
-    let current = store::lock(&mut tx, org, &name).await?.ok_or_else(not_found)?;
-    if current.deleted {
-        return Err(Error::Conflict("This cluster is being deleted.".into()));
+    let (mut change, org, cluster) = begin(api, caller, at, Role::Developer).await?;
+    cluster.require_present()?;
+    let location = locations::store::get(&mut change.tx, org, cluster.location_id).await?;
+    let sealed = store::secrets(&mut *change.tx, &cluster.id).await?;
+    let secrets = open_secrets(api, &cluster.id, sealed).unwrap_or_default();
+    let old = Settings { spec: cluster.spec.clone(), secrets };
+    let new = rules::changed(&cluster.name, &old, request, &location, api.config.parsers)?;
+    let fields = new.fields_changed_from(&old);
+    if fields.is_empty() {
+        return change.leave_as_it_is(cluster).await;
     }
-    let (spec, secrets) = rules::changed(&current.spec, change, api.check_upstream)?;
-    let old_secrets = open_secrets(api, &current.id, current.secrets);
-    let secrets = secrets.filter(|new| Some(new) != old_secrets.as_ref());
-    if spec != current.spec || secrets.is_some() {
-        let sealed = secrets.map(|new| api.keyring.seal(&secrets_row(&current.id), &new));
-        store::update(&mut tx, &current.id, &spec, sealed.transpose()?).await?;
-        store::publish(&mut tx, &current.id, current.location_id).await?;
+    let secrets = api.config.keyring.seal(Table::Clusters, cluster.id.as_str(), &new.secrets)?;
+    store::update(&mut change.tx, &cluster.id, &new.spec, Some(secrets)).await?;
+    let entry = Entry::new("cluster.changed", &cluster.name).with(json!({"fields": fields}));
+    let what = format!("Settings ({}) changed", fields.join(", "));
+    publish(change, caller, cluster.place(), ("changed", &what), entry).await
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Action {
+    /// Stops the cluster, and drops its slot and publication.
+    Pause,
+    /// Starts it with a fresh copy.
+    Resume,
+    /// Copies every table again, while the old copy is served.
+    Resync,
+}
+
+pub async fn act(
+    api: &Api,
+    caller: &Caller,
+    at: &ClusterName,
+    action: Action,
+) -> Result<Cluster, Error> {
+    let (mut change, org, cluster) = begin(api, caller, at, Role::Developer).await?;
+    cluster.require_present()?;
+    if action != Action::Pause {
+        orgs::store::get(&mut *change.tx, org).await?.require_active()?;
     }
-    let cluster = store::get(&mut tx, &current.id).await?;
-    tx.commit().await?;
-    Ok(cluster)
+    let old = cluster.spec.clone();
+    let (spec, audited, event) = match action {
+        Action::Pause => {
+            (ClusterSpec { paused: true, ..old }, "cluster.paused", ("pausing", "Pause asked for"))
+        }
+        Action::Resume => {
+            (ClusterSpec { paused: false, ..old }, "cluster.resumed", ("resuming", "Resumed"))
+        }
+        Action::Resync if old.paused => {
+            return Err(Error::Conflict("This cluster is paused. Resuming copies afresh.".into()));
+        }
+        Action::Resync => {
+            let spec = ClusterSpec { resyncs: old.resyncs.wrapping_add(1), ..old };
+            (spec, "cluster.resynced", ("resyncing", "Resync asked for"))
+        }
+    };
+    if spec == cluster.spec {
+        return change.leave_as_it_is(cluster).await;
+    }
+    store::update(&mut change.tx, &cluster.id, &spec, None).await?;
+    publish(change, caller, cluster.place(), event, Entry::new(audited, &cluster.name)).await
 }
 
 /// Leaves a tombstone. The cluster is listed until its location has removed it.
 pub async fn delete(api: &Api, caller: &Caller, at: &ClusterName) -> Result<Cluster, Error> {
-    let (org, name) = resolve(api, caller, at, Role::Admin).await?;
-    let mut tx = api.db.begin().await?;
-    let current = store::lock(&mut tx, org, &name).await?.ok_or_else(not_found)?;
-    if !current.deleted {
-        store::mark_deleted(&mut tx, &current.id).await?;
-        store::publish(&mut tx, &current.id, current.location_id).await?;
+    let (mut change, _, cluster) = begin(api, caller, at, Role::Admin).await?;
+    if cluster.require_present().is_err() {
+        return change.leave_as_it_is(cluster).await;
     }
-    let cluster = store::get(&mut tx, &current.id).await?;
-    tx.commit().await?;
-    Ok(cluster)
+    store::mark_deleted(&mut change.tx, &cluster.id).await?;
+    let entry = Entry::new("cluster.deleted", &cluster.name);
+    publish(change, caller, cluster.place(), ("deleting", "Deleted"), entry).await
 }
 
-pub(crate) fn open_secrets(api: &Api, id: &ClusterId, sealed: Sealed) -> Option<ClusterSecrets> {
-    api.keyring.open(&secrets_row(id), sealed)
-}
-
-fn secrets_row(id: &ClusterId) -> String {
-    format!("clusters/{id}")
-}
-
-async fn resolve(
+/// Ends a deletion. If the database could not be cleaned, the admins are told what to run.
+pub(crate) async fn finish_removal(
     api: &Api,
-    caller: &Caller,
+    tx: &mut PgConnection,
+    location: i64,
+    id: &ClusterId,
+    leftovers: Option<String>,
+) -> Result<(), Error> {
+    let removed = store::mark_removed(tx, location, id, leftovers.as_deref()).await?;
+    let Some(((org, name), body)) = removed.zip(leftovers) else { return Ok(()) };
+    let subject = format!("The deleted cluster {name} left something in its database");
+    mail::queue_for_org(api, tx, org, Letter { subject, body }).await
+}
+
+pub(crate) async fn find(
+    db: impl PgExecutor<'_>,
+    org: OrgId,
+    name: &str,
+) -> Result<Cluster, Error> {
+    store::find(db, org, &names::normalise(name).unwrap_or_default()).await?.ok_or_else(not_found)
+}
+
+pub(crate) fn open_secrets(api: &Api, id: &ClusterId, sealed: Vec<u8>) -> Option<ClusterSecrets> {
+    api.config.keyring.open(Table::Clusters, id.as_str(), sealed)
+}
+
+async fn begin<'a>(
+    api: &'a Api,
+    caller: &'a Caller,
     at: &ClusterName,
     needed: Role,
-) -> Result<(OrgId, String), Error> {
-    let org = caller.require(api, &at.org, needed).await?;
-    Ok((org, names::normalise(&at.name).map_err(|_| not_found())?))
+) -> Result<(Change<'a>, OrgId, Cluster), Error> {
+    let (mut change, org) = Change::in_org(api, caller, &at.org, needed).await?;
+    let cluster = find(&mut *change.tx, org.id, &at.name).await?;
+    change.expect(&cluster.version())?;
+    Ok((change, org.id, cluster))
+}
+
+/// Commits the change as the cluster's next generation.
+async fn publish(
+    mut change: Change<'_>,
+    caller: &Caller,
+    (id, location): (&ClusterId, i64),
+    (kind, what): (&str, &str),
+    entry: Entry,
+) -> Result<Cluster, Error> {
+    events::store::add(&mut change.tx, id, kind, &format!("{what} by {}.", caller.actor())).await?;
+    store::publish(&mut change.tx, id, location).await?;
+    let cluster = store::get(&mut change.tx, id).await?;
+    change.commit(entry, cluster).await
+}
+
+async fn place(tx: &mut PgConnection, org: OrgId, name: Option<&str>) -> Result<Location, Error> {
+    let name = names::normalise(name.unwrap_or_default()).unwrap_or_default();
+    let why = match locations::store::find(&mut *tx, Some(org), &name).await? {
+        Some(location) if location.allowed => return Ok(location),
+        Some(location) => format!("the organisation does not allow `{}`; ", location.jurisdiction),
+        None => String::new(),
+    };
+    let choices = match locations::store::suggestions(tx, org).await?.join(", ") {
+        none if none.is_empty() => "no location is open to the organisation".into(),
+        names => format!("use one of: {names}"),
+    };
+    Err(Error::invalid("location", why + &choices))
 }
 
 fn not_found() -> Error {

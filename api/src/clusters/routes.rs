@@ -1,79 +1,148 @@
-use axum::Json;
 use axum::extract::State;
-use axum::http::StatusCode;
+use axum::http::header::CONTENT_TYPE;
+use axum::response::{IntoResponse, Response};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use super::{Cluster, ClusterChange, ClusterList, ClusterName, NewCluster};
+use super::{
+    Action, Cluster, ClusterList, ClusterName, ClusterSettings, InspectorPassword, NewCluster,
+};
+use crate::Api;
 use crate::access::Caller;
-use crate::http::{Body, Path, Problem};
-use crate::{Api, Error};
+use crate::http::{Body, Path, Query, accepted, created, ok, versioned};
+use crate::page::Paging;
 
 pub fn router() -> OpenApiRouter<Api> {
-    let collection = routes!(create_cluster, list_clusters);
-    let one = routes!(get_cluster, update_cluster, delete_cluster);
-    OpenApiRouter::new().routes(collection).routes(one)
+    OpenApiRouter::new()
+        .routes(routes!(create_cluster, list_clusters))
+        .routes(routes!(get_cluster, update_cluster, delete_cluster))
+        .routes(routes!(pause_cluster))
+        .routes(routes!(resume_cluster))
+        .routes(routes!(resync_cluster))
+        .routes(routes!(get_logs))
+        .routes(routes!(get_metrics))
+        .routes(routes!(get_inspector_password))
 }
 
 /// Create a cluster.
-#[utoipa::path(post, path = "/v1/orgs/{org}/clusters", tag = "clusters", security(("user" = [])),
-    params(("org" = String, Path)), request_body = NewCluster,
-    responses((status = 201, body = Cluster), Problem))]
+#[utoipa::path(post, path = "/v1/orgs/{org}/clusters", tag = "clusters", request_body = NewCluster,
+    responses((status = 201, body = Cluster)))]
 async fn create_cluster(
     State(api): State<Api>,
     caller: Caller,
     Path(org): Path<String>,
     Body(request): Body<NewCluster>,
-) -> Result<(StatusCode, Json<Cluster>), Error> {
-    Ok((StatusCode::CREATED, Json(super::create(&api, &caller, &org, request).await?)))
+) -> Response {
+    versioned(created, Cluster::version, super::create(&api, &caller, &org, request).await)
 }
 
 /// List the organisation's clusters.
-#[utoipa::path(get, path = "/v1/orgs/{org}/clusters", tag = "clusters", security(("user" = [])),
-    params(("org" = String, Path)), responses((status = 200, body = ClusterList), Problem))]
+#[utoipa::path(get, path = "/v1/orgs/{org}/clusters", tag = "clusters", params(Paging),
+    responses((status = 200, body = ClusterList)))]
 async fn list_clusters(
     State(api): State<Api>,
     caller: Caller,
     Path(org): Path<String>,
-) -> Result<Json<ClusterList>, Error> {
-    super::list(&api, &caller, &org).await.map(Json)
+    Query(paging): Query<Paging>,
+) -> Response {
+    ok(super::list(&api, &caller, &org, paging).await)
 }
 
 /// Read a cluster.
 ///
 /// A deleted cluster gives 404, or 410 with the SQL to run if its database could not be cleaned.
 #[utoipa::path(get, path = "/v1/orgs/{org}/clusters/{name}", tag = "clusters",
-    security(("user" = [])), params(ClusterName),
-    responses((status = 200, body = Cluster), Problem))]
+    responses((status = 200, body = Cluster)))]
 async fn get_cluster(
     State(api): State<Api>,
     caller: Caller,
     Path(at): Path<ClusterName>,
-) -> Result<Json<Cluster>, Error> {
-    super::get(&api, &caller, &at).await.map(Json)
+) -> Response {
+    versioned(ok, Cluster::version, super::get(&api, &caller, &at).await)
 }
 
 /// Change a cluster.
 #[utoipa::path(patch, path = "/v1/orgs/{org}/clusters/{name}", tag = "clusters",
-    security(("user" = [])), params(ClusterName), request_body = ClusterChange,
-    responses((status = 200, body = Cluster), Problem))]
+    request_body = ClusterSettings, responses((status = 200, body = Cluster)))]
 async fn update_cluster(
     State(api): State<Api>,
     caller: Caller,
     Path(at): Path<ClusterName>,
-    Body(change): Body<ClusterChange>,
-) -> Result<Json<Cluster>, Error> {
-    super::update(&api, &caller, &at, change).await.map(Json)
+    Body(request): Body<ClusterSettings>,
+) -> Response {
+    versioned(ok, Cluster::version, super::update(&api, &caller, &at, request).await)
 }
 
 /// Delete a cluster, with its slot and publication.
 #[utoipa::path(delete, path = "/v1/orgs/{org}/clusters/{name}", tag = "clusters",
-    security(("user" = [])), params(ClusterName),
-    responses((status = 202, body = Cluster), Problem))]
+    responses((status = 202, body = Cluster)))]
 async fn delete_cluster(
     State(api): State<Api>,
     caller: Caller,
     Path(at): Path<ClusterName>,
-) -> Result<(StatusCode, Json<Cluster>), Error> {
-    Ok((StatusCode::ACCEPTED, Json(super::delete(&api, &caller, &at).await?)))
+) -> Response {
+    versioned(accepted, Cluster::version, super::delete(&api, &caller, &at).await)
+}
+
+/// Stop a cluster, and drop its slot and publication.
+#[utoipa::path(post, path = "/v1/orgs/{org}/clusters/{name}/pause", tag = "clusters",
+    responses((status = 202, body = Cluster)))]
+async fn pause_cluster(
+    State(api): State<Api>,
+    caller: Caller,
+    Path(at): Path<ClusterName>,
+) -> Response {
+    versioned(accepted, Cluster::version, super::act(&api, &caller, &at, Action::Pause).await)
+}
+
+/// Start a paused cluster with a fresh copy.
+#[utoipa::path(post, path = "/v1/orgs/{org}/clusters/{name}/resume", tag = "clusters",
+    responses((status = 202, body = Cluster)))]
+async fn resume_cluster(
+    State(api): State<Api>,
+    caller: Caller,
+    Path(at): Path<ClusterName>,
+) -> Response {
+    versioned(accepted, Cluster::version, super::act(&api, &caller, &at, Action::Resume).await)
+}
+
+/// Copy every table again, while the old copy is served.
+#[utoipa::path(post, path = "/v1/orgs/{org}/clusters/{name}/resync", tag = "clusters",
+    responses((status = 202, body = Cluster)))]
+async fn resync_cluster(
+    State(api): State<Api>,
+    caller: Caller,
+    Path(at): Path<ClusterName>,
+) -> Response {
+    versioned(accepted, Cluster::version, super::act(&api, &caller, &at, Action::Resync).await)
+}
+
+/// Read a cluster's recent logs.
+#[utoipa::path(get, path = "/v1/orgs/{org}/clusters/{name}/logs", tag = "clusters",
+    responses((status = 200, body = String, content_type = "text/plain")))]
+async fn get_logs(State(api): State<Api>, caller: Caller, Path(at): Path<ClusterName>) -> Response {
+    super::logs(&api, &caller, &at).await.into_response()
+}
+
+/// Read a cluster's metrics, in Prometheus's text format.
+#[utoipa::path(get, path = "/v1/orgs/{org}/clusters/{name}/metrics", tag = "clusters",
+    responses((status = 200, body = String, content_type = "text/plain")))]
+async fn get_metrics(
+    State(api): State<Api>,
+    caller: Caller,
+    Path(at): Path<ClusterName>,
+) -> Response {
+    let format = [(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")];
+    super::metrics(&api, &caller, &at).await.map(|text| (format, text)).into_response()
+}
+
+/// Read the password of a cluster's inspector.
+#[utoipa::path(get, path = "/v1/orgs/{org}/clusters/{name}/inspector-password", tag = "clusters",
+    responses((status = 200, body = InspectorPassword)))]
+async fn get_inspector_password(
+    State(api): State<Api>,
+    caller: Caller,
+    Path(at): Path<ClusterName>,
+) -> Response {
+    ok(super::inspector_password(&api, &caller, &at).await)
 }

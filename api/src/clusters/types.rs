@@ -3,42 +3,80 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use syncline_model::Secret;
-use syncline_model::cluster::{ClusterId, ClusterSpec, ClusterStatus, Size};
-use utoipa::{IntoParams, ToSchema};
+use syncline_model::cluster::{ClusterId, ClusterSpec, ClusterStatus, Phase, Size};
+use syncline_model::location::LocationKind;
+use utoipa::openapi::{RefOr, Schema};
+use utoipa::{PartialSchema, ToSchema};
 
-#[derive(Deserialize, IntoParams)]
-#[into_params(parameter_in = Path)]
+use crate::Error;
+
+#[derive(Deserialize)]
 pub struct ClusterName {
     pub org: String,
     pub name: String,
 }
 
-#[derive(Deserialize, ToSchema)]
+/// What is left out stays as it is, or takes its default in a new cluster.
+#[derive(Default, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
-pub struct NewCluster {
-    pub name: String,
-    pub location: String,
+pub struct ClusterSettings {
+    /// It cannot change.
+    pub name: Option<String>,
+    /// It cannot change.
+    pub location: Option<String>,
     /// The Postgres to sync. It is encrypted at rest and never returned.
-    pub upstream_url: Secret,
-    pub query_url: String,
-    pub mutate_url: String,
+    pub upstream_url: Option<Secret>,
+    /// In the organisation's own location, in place of `upstream_url` and the API keys: the
+    /// Kubernetes Secret there that holds them.
+    pub upstream_secret: Option<String>,
     pub size: Option<Size>,
     pub workers: Option<WorkersChange>,
-    /// `zero` by default.
+    /// `zero` by default. It cannot change.
     pub app_id: Option<String>,
+    /// 0 by default. It cannot change.
+    pub shard_num: Option<u32>,
+    /// What to sync. By default Syncline keeps a publication of its own.
     pub publications: Option<Vec<String>>,
+    /// How long a client can be away and still resume without a full download. 24 by default.
+    pub history_hours: Option<u32>,
+    /// The app's endpoint that turns query names into queries.
+    pub query_url: Option<String>,
+    /// Other URLs, or URL patterns, that a client may name.
+    pub query_url_patterns: Option<Vec<String>>,
+    /// Sent to the endpoint as `X-Api-Key`, and never returned. An empty one removes it.
+    pub query_api_key: Option<Secret>,
+    pub query_forward_cookies: Option<bool>,
+    /// The headers that a client may set on calls to the endpoint.
+    pub query_allowed_client_headers: Option<Vec<String>>,
+    /// The headers of a client's connection request that reach the endpoint.
+    pub query_allowed_request_headers: Option<Vec<String>>,
+    /// The app's endpoint that runs mutations. Its other settings mirror the query endpoint's.
+    pub mutate_url: Option<String>,
+    pub mutate_url_patterns: Option<Vec<String>>,
+    pub mutate_api_key: Option<Secret>,
+    pub mutate_forward_cookies: Option<bool>,
+    pub mutate_allowed_client_headers: Option<Vec<String>>,
+    pub mutate_allowed_request_headers: Option<Vec<String>>,
 }
 
-/// What is left out stays as it is.
-#[derive(Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
-pub struct ClusterChange {
-    pub upstream_url: Option<Secret>,
-    pub query_url: Option<String>,
-    pub mutate_url: Option<String>,
-    pub size: Option<Size>,
-    pub workers: Option<WorkersChange>,
+/// The same settings, of which some are required.
+#[derive(Deserialize)]
+#[serde(transparent)]
+pub struct NewCluster(pub ClusterSettings);
+
+impl PartialSchema for NewCluster {
+    fn schema() -> RefOr<Schema> {
+        let mut schema = ClusterSettings::schema();
+        if let RefOr::T(Schema::Object(object)) = &mut schema {
+            object.description = Some("Give `upstream_url` or `upstream_secret` too.".into());
+            object.required =
+                ["name", "location", "query_url", "mutate_url"].map(String::from).into();
+        }
+        schema
+    }
 }
+
+impl ToSchema for NewCluster {}
 
 /// A bound that is left out moves only as far as the other one pushes it.
 #[derive(Clone, Copy, Default, Deserialize, ToSchema)]
@@ -62,11 +100,37 @@ pub struct Cluster {
     pub status: ClusterStatus,
     #[schema(value_type = String, format = DateTime)]
     pub created_at: Timestamp,
+    #[serde(skip)]
+    pub(crate) location_id: i64,
+    #[serde(skip)]
+    pub(crate) location_kind: LocationKind,
+    #[serde(skip)]
+    pub(crate) location_connected: bool,
+}
+
+impl Cluster {
+    /// Of its settings. A new status is no new version.
+    pub fn version(&self) -> String {
+        format!("{}-{}", self.id, self.generation)
+    }
+
+    pub(super) fn place(&self) -> (&ClusterId, i64) {
+        (&self.id, self.location_id)
+    }
+
+    pub(super) fn require_present(&self) -> Result<(), Error> {
+        match self.status.phase {
+            Phase::Deleting => Err(Error::Conflict("This cluster is being deleted.".into())),
+            _ => Ok(()),
+        }
+    }
 }
 
 #[derive(Serialize, ToSchema)]
 pub struct ClusterList {
     pub items: Vec<Cluster>,
+    /// Null on the last page.
+    pub next_cursor: Option<String>,
     /// Recently deleted clusters whose database could not be cleaned, newest first.
     pub leftovers: Vec<Leftovers>,
 }

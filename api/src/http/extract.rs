@@ -1,31 +1,42 @@
 //! Extractors whose refusals are problems like any other.
 
+use std::time::Duration;
+
 use axum::body::Bytes;
 use axum::extract::{FromRequest, FromRequestParts, Request};
 use axum::http::StatusCode;
-use axum::http::header::AUTHORIZATION;
+use axum::http::header::{AUTHORIZATION, IF_MATCH};
 use axum::http::request::Parts;
 use serde::de::DeserializeOwned;
 use syncline_model::Secret;
 
 use super::MAX_BODY_BYTES;
-use crate::access::Caller;
+use crate::access::{Caller, Idempotency};
 use crate::agents::Agent;
 use crate::{Api, Error};
 
-/// JSON, whatever the content type: `curl -d` sends the wrong one, and no route trusts a cookie.
+const BODY_TIMEOUT: Duration = Duration::from_secs(30);
+
+pub(super) async fn read_body(request: Request) -> Result<Bytes, Error> {
+    let read = tokio::time::timeout(BODY_TIMEOUT, Bytes::from_request(request, &())).await;
+    read.map_err(|_| Error::Malformed("The body took too long to arrive.".into()))?.map_err(
+        |refusal| {
+            if refusal.status() == StatusCode::PAYLOAD_TOO_LARGE {
+                return Error::TooLarge(format!("The body is over {MAX_BODY_BYTES} bytes."));
+            }
+            Error::Malformed(refusal.body_text())
+        },
+    )
+}
+
+/// JSON, whatever the content type: `curl -d` sends the wrong one, and no cookie signs anyone in.
 pub struct Body<T>(pub T);
 
 impl<T: DeserializeOwned> FromRequest<Api> for Body<T> {
     type Rejection = Error;
 
-    async fn from_request(request: Request, api: &Api) -> Result<Self, Error> {
-        let bytes = Bytes::from_request(request, api).await.map_err(|refusal| {
-            if refusal.status() == StatusCode::PAYLOAD_TOO_LARGE {
-                return Error::TooLarge(format!("The body is over {MAX_BODY_BYTES} bytes."));
-            }
-            Error::Malformed(refusal.body_text())
-        })?;
+    async fn from_request(request: Request, _: &Api) -> Result<Self, Error> {
+        let bytes = read_body(request).await?;
         let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
         let json: serde_json::Value = serde_json::from_slice(bytes)
             .map_err(|error| Error::Malformed(format!("The body is not JSON: {error}.")))?;
@@ -76,7 +87,11 @@ impl FromRequestParts<Api> for Caller {
     type Rejection = Error;
 
     async fn from_request_parts(parts: &mut Parts, api: &Api) -> Result<Self, Error> {
-        Self::authenticate(api, &bearer(parts)?).await
+        let mut caller = Self::authenticate(api, &bearer(parts)?).await?;
+        api.limits.admit_caller(&caller)?;
+        caller.idempotency = parts.extensions.remove::<Idempotency>();
+        caller.expected_versions = expected_versions(parts);
+        Ok(caller)
     }
 }
 
@@ -86,6 +101,13 @@ impl FromRequestParts<Api> for Agent {
     async fn from_request_parts(parts: &mut Parts, api: &Api) -> Result<Self, Error> {
         Self::authenticate(api, &bearer(parts)?).await
     }
+}
+
+/// A proxy that compresses weakens tags, and people leave out the quotes.
+fn expected_versions(parts: &Parts) -> Option<Vec<String>> {
+    let header = String::from_utf8_lossy(parts.headers.get(IF_MATCH)?.as_bytes());
+    let version = |tag: &str| tag.trim().trim_start_matches("W/").trim_matches('"').to_owned();
+    (header.trim() != "*").then(|| header.split(',').map(version).collect())
 }
 
 fn bearer(parts: &Parts) -> Result<Secret, Error> {

@@ -1,49 +1,65 @@
 //! What all REST routes share.
 
+mod client;
+mod document;
 mod extract;
+mod layers;
+mod limits;
 mod problem;
+mod reply;
 
-use axum::Router;
 use axum::extract::DefaultBodyLimit;
 use axum::http::StatusCode;
+use axum::http::header::CONTENT_SECURITY_POLICY;
+use axum::response::Html;
 use axum::routing::{any, get};
-use utoipa::OpenApi;
-use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityScheme};
+use axum::{Json, Router, middleware};
 use utoipa_axum::router::OpenApiRouter;
 
+pub use client::Client;
 pub use extract::{Body, Path, Query};
+pub use limits::Limits;
 pub use problem::Problem;
+pub use reply::{accepted, created, no_content, ok, versioned};
 
-use crate::{Api, Error, accounts, agents, clusters, locations};
+use crate::{
+    Api, Error, accounts, agents, api_keys, audit, clusters, events, locations, members, orgs,
+    signing, webhooks,
+};
 
 const MAX_BODY_BYTES: usize = 1 << 20;
-
-#[derive(OpenApi)]
-#[openapi(
-    info(title = "Syncline", description = "Sync as a service for Zero apps."),
-    components(schemas(Problem))
-)]
-struct Document;
+const REFERENCE_POLICY: &str =
+    "default-src 'none'; connect-src 'self'; script-src 'unsafe-inline'; style-src 'unsafe-inline'";
 
 pub fn router(api: Api) -> Router {
-    let (router, mut document) = OpenApiRouter::with_openapi(Document::openapi())
+    let (router, routes) = OpenApiRouter::with_openapi(document::outline())
         .merge(accounts::routes::router())
+        .merge(orgs::routes::router())
+        .merge(members::routes::router())
+        .merge(api_keys::routes::router())
+        .merge(audit::routes::router())
         .merge(clusters::routes::router())
+        .merge(events::routes::router())
         .merge(locations::routes::router())
+        .merge(signing::routes::router())
+        .merge(webhooks::routes::router())
         .merge(agents::routes::router())
         .split_for_parts();
-    let bearer = SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer));
-    let components = document.components.get_or_insert_default();
-    components.add_security_schemes_from_iter([("user", bearer.clone()), ("agent", bearer)]);
 
-    let no_route = async || Error::NotFound("No such route. See /v1/openapi.json.".into());
+    let reference = async || {
+        ([(CONTENT_SECURITY_POLICY, REFERENCE_POLICY)], Html(include_str!("reference.html")))
+    };
+    let no_route = async || Error::NotFound("No such route. See /v1/reference.".into());
     let no_method = async || {
         Problem::new(StatusCode::METHOD_NOT_ALLOWED, "The Allow header lists this route's methods.")
     };
     router
-        .route("/v1/openapi.json", get(axum::Json(document)))
+        .route("/v1/openapi.json", get(Json(std::sync::Arc::new(document::complete(routes)))))
+        .route("/v1/reference", get(reference))
         .route("/v1/{*rest}", any(no_route))
         .method_not_allowed_fallback(no_method)
+        .layer(middleware::from_fn(layers::note_idempotency))
         .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
+        .layer(middleware::from_fn_with_state(api.clone(), layers::admit))
         .with_state(api)
 }

@@ -1,16 +1,13 @@
 //! Errors as RFC 9457 describes them.
 
-use std::collections::BTreeMap;
-
-use axum::http::header::{CONTENT_TYPE, WWW_AUTHENTICATE};
+use axum::http::header::{CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE};
 use axum::http::{HeaderValue, StatusCode};
 use axum::response::{IntoResponse, Response};
 use serde::Serialize;
-use utoipa::openapi::{self, Content, Ref, RefOr, ResponseBuilder};
 
-use crate::{Error, FieldError};
+use crate::{Error, FieldError, audit};
 
-const MEDIA_TYPE: &str = "application/problem+json";
+pub const MEDIA_TYPE: &str = "application/problem+json";
 
 /// The problem type is always the default, `about:blank`: the status says what kind it is.
 #[derive(Serialize, utoipa::ToSchema)]
@@ -18,6 +15,8 @@ pub struct Problem {
     status: u16,
     title: &'static str,
     detail: String,
+    /// Also in the `X-Request-Id` header, and in the service's logs.
+    request_id: Option<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schema(required = false)]
     errors: Vec<FieldError>,
@@ -26,7 +25,13 @@ pub struct Problem {
 impl Problem {
     pub fn new(status: StatusCode, detail: impl Into<String>) -> Self {
         let title = status.canonical_reason().unwrap_or_default();
-        Self { status: status.as_u16(), title, detail: detail.into(), errors: Vec::new() }
+        Self {
+            status: status.as_u16(),
+            title,
+            detail: detail.into(),
+            request_id: audit::request_id(),
+            errors: Vec::new(),
+        }
     }
 }
 
@@ -49,9 +54,12 @@ impl IntoResponse for Error {
             Self::Unauthenticated(_) => StatusCode::UNAUTHORIZED,
             Self::Forbidden(_) => StatusCode::FORBIDDEN,
             Self::NotFound(_) => StatusCode::NOT_FOUND,
-            Self::Conflict(_) => StatusCode::CONFLICT,
+            Self::Conflict(_) | Self::Repeated(_) => StatusCode::CONFLICT,
             Self::Gone(_) => StatusCode::GONE,
             Self::TooLarge(_) => StatusCode::PAYLOAD_TOO_LARGE,
+            Self::Outdated(_) => StatusCode::PRECONDITION_FAILED,
+            Self::Limited { .. } => StatusCode::TOO_MANY_REQUESTS,
+            Self::Unavailable(_) => StatusCode::SERVICE_UNAVAILABLE,
             Self::Internal(error) => {
                 tracing::error!(%error, "a request failed");
                 let detail = "Something failed on our side. Try again.";
@@ -59,18 +67,14 @@ impl IntoResponse for Error {
             }
         };
         let mut problem = Problem::new(status, self.to_string());
-        if let Self::Invalid(errors) = self {
-            problem.errors = errors;
+        match self {
+            Self::Invalid(errors) => problem.errors = errors,
+            Self::Limited { seconds, .. } => {
+                return ([(RETRY_AFTER, seconds)], problem).into_response();
+            }
+            Self::Unavailable(_) => return ([(RETRY_AFTER, 5)], problem).into_response(),
+            _ => {}
         }
         problem.into_response()
-    }
-}
-
-/// Lets a route's description say `Problem` for all of its errors.
-impl utoipa::IntoResponses for Problem {
-    fn responses() -> BTreeMap<String, RefOr<openapi::Response>> {
-        let content = Content::new(Some(Ref::from_schema_name("Problem")));
-        let response = ResponseBuilder::new().description("An error").content(MEDIA_TYPE, content);
-        BTreeMap::from([("default".into(), response.build().into())])
     }
 }

@@ -1,44 +1,252 @@
-//! The places where clusters run.
+//! The places where clusters run: regions that staff manage, and customers' own.
 
 pub(crate) mod routes;
+mod rules;
 pub(crate) mod store;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use sqlx::PgConnection;
 use syncline_model::Secret;
+use syncline_model::address::AddressGuard;
+use syncline_model::agent::HEARTBEAT_SECONDS;
+use syncline_model::location::LocationKind;
 use utoipa::ToSchema;
 
-use crate::access::{Caller, Role};
-use crate::{Api, Error, names, token};
+use crate::access::{Caller, OrgId, Role};
+use crate::audit::Entry;
+use crate::change::Change;
+use crate::error::Faults;
+use crate::page::{Page, Paging};
+use crate::{Api, Error, clusters, names, orgs, token};
 
 const ENROLMENT_HOURS: i32 = 24;
 /// A location that has missed this many seconds of heartbeats counts as disconnected.
-pub(crate) const SILENT_SECONDS: i32 = 4 * syncline_model::agent::HEARTBEAT_SECONDS as i32;
+pub(crate) const SILENT_SECONDS: u64 = 4 * HEARTBEAT_SECONDS;
 
 #[derive(Serialize, ToSchema, sqlx::FromRow)]
 pub struct Location {
+    #[serde(skip)]
+    pub(crate) id: i64,
     pub name: String,
+    #[sqlx(json)]
+    pub kind: LocationKind,
+    /// Whose law the data there is under, such as `eu`.
+    pub jurisdiction: String,
+    /// Whether the organisation's jurisdictions let it create clusters here.
+    pub allowed: bool,
+    /// A cluster's URL, with `{id}` for its id.
+    pub url_template: String,
+    /// Where its connections to databases and endpoints come from, for allow-lists.
+    pub outbound_addresses: Vec<String>,
     /// Whether its agent has reported lately.
     pub connected: bool,
+    /// Of its agent.
+    pub version: Option<String>,
+    #[serde(skip)]
+    allowed_ranges: String,
 }
 
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct NewLocation {
+    pub name: String,
+    /// It cannot change later, because clusters are placed by it.
+    pub jurisdiction: String,
+    /// `https://{id}.sync.example.com` or, except in a region, `https://sync.example.com/{id}`.
+    pub url_template: String,
+    /// IP addresses or ranges.
+    #[serde(default)]
+    pub outbound_addresses: Vec<String>,
+}
+
+/// What is left out stays as it is.
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct LocationChange {
+    pub url_template: Option<String>,
+    pub outbound_addresses: Option<Vec<String>>,
+}
+
+/// A location that waits for an agent.
 #[derive(Serialize, ToSchema)]
-pub struct LocationList {
-    pub items: Vec<Location>,
+pub struct Enrolling {
+    #[serde(flatten)]
+    pub location: Location,
+    /// Works once, within a day. Shown only now.
+    pub enrolment_token: Secret,
 }
 
-pub async fn list(api: &Api, caller: &Caller, org: &str) -> Result<LocationList, Error> {
-    caller.require(api, org, Role::Viewer).await?;
-    Ok(LocationList { items: store::list(&api.db).await? })
+/// Whose locations an operation is about.
+#[derive(Clone, Copy)]
+pub enum Owner<'a> {
+    Org(&'a str),
+    /// Needs staff.
+    Service,
 }
 
-/// Sets up a location that every organisation may use, and returns the single-use token for its
-/// agent. An existing one keeps its clusters, whose status is unknown until the agent reports.
-///
-/// `url_template` is a cluster's URL with `{id}` for its id. This is for whoever runs the service:
-/// it checks no permission.
-pub async fn register(api: &Api, name: &str, url_template: &str) -> Result<Secret, Error> {
-    let name = names::normalise(name).map_err(|detail| Error::invalid("name", detail))?;
-    let token = token::generate("sle");
-    store::upsert(&api.db, &name, url_template, &token::hash(&token), ENROLMENT_HOURS).await?;
-    Ok(token)
+impl Location {
+    /// What tenants' URLs must pass here.
+    pub(crate) fn guard(&self) -> Option<AddressGuard> {
+        (self.kind == LocationKind::Region).then(|| self.allowed_ranges.parse().unwrap_or_default())
+    }
+}
+
+/// An organisation's list has the regions too.
+pub async fn list(
+    api: &Api,
+    caller: &Caller,
+    owner: Owner<'_>,
+    paging: Paging,
+) -> Result<Page<Location>, Error> {
+    let org = match owner {
+        Owner::Org(org) => Some(caller.require(api, org, Role::Viewer).await?.id),
+        Owner::Service => caller.require_staff().map(|()| None)?,
+    };
+    Ok(store::list(&api.db, org, paging.window()?).await?)
+}
+
+pub async fn create(
+    api: &Api,
+    caller: &Caller,
+    owner: Owner<'_>,
+    request: NewLocation,
+) -> Result<Enrolling, Error> {
+    let (mut change, org) = begin(api, caller, owner).await?;
+    if let Some(org) = org {
+        orgs::store::get(&mut *change.tx, org).await?.require_active()?;
+    }
+    let kind = if org.is_some() { LocationKind::Customer } else { LocationKind::Region };
+    let new = rules::new_location(request, kind)?;
+    let is_taken = store::find(&mut *change.tx, org, &new.name).await?.is_some();
+    if is_taken || !store::insert(&mut change.tx, org, kind, &new).await? {
+        return Err(Error::Conflict(format!(
+            "A location named `{}` exists. Choose another name.",
+            new.name
+        )));
+    }
+    let enrolling = await_agent(&mut change.tx, org, &new.name).await?;
+    let entry =
+        Entry::new("location.created", &new.name).with(json!({"jurisdiction": new.jurisdiction}));
+    change.commit(entry, enrolling).await
+}
+
+/// For the command line, and safe to repeat: an existing location keeps its clusters and, until
+/// the new token is spent, its agent.
+pub async fn register(
+    api: &Api,
+    kind: LocationKind,
+    request: NewLocation,
+) -> Result<Enrolling, Error> {
+    let caller = Caller::command_line();
+    let mut change = Change::by_staff(api, &caller).await?;
+    let new = rules::new_location(request, kind)?;
+    store::insert(&mut change.tx, None, kind, &new).await?;
+    let old = owned(&mut change.tx, None, &new.name).await?;
+    if old.jurisdiction != new.jurisdiction {
+        let detail = format!("this location is in `{}`, and that cannot change", old.jurisdiction);
+        return Err(Error::invalid("jurisdiction", detail));
+    }
+    if kind == LocationKind::Local {
+        // Its clusters stopped with the last run.
+        clusters::statuses::forget(&mut change.tx, old.id).await?;
+    }
+    store::update(&mut change.tx, old.id, &new.url_template, &new.outbound_addresses).await?;
+    let enrolling = await_agent(&mut change.tx, None, &new.name).await?;
+    change.commit(Entry::new("location.registered", &new.name), enrolling).await
+}
+
+pub async fn update(
+    api: &Api,
+    caller: &Caller,
+    owner: Owner<'_>,
+    name: &str,
+    request: LocationChange,
+) -> Result<Location, Error> {
+    let (mut change, org) = begin(api, caller, owner).await?;
+    let mut location = owned(&mut change.tx, org, name).await?;
+    let Location { id, kind, url_template, outbound_addresses, .. } = &mut location;
+    let mut faults = Faults::default();
+    faults.set("url_template", url_template, request.url_template, |text| {
+        rules::url_template(&text, *kind)
+    });
+    faults.set(
+        "outbound_addresses",
+        outbound_addresses,
+        request.outbound_addresses,
+        rules::addresses,
+    );
+    faults.finish(())?;
+    store::update(&mut change.tx, *id, url_template, outbound_addresses).await?;
+    let details = json!({"url_template": url_template, "outbound_addresses": outbound_addresses});
+    change.commit(Entry::new("location.changed", &location.name).with(details), location).await
+}
+
+/// Cuts the location's agent off at once, and makes a token for the next. Clusters keep running.
+pub async fn replace_agent(
+    api: &Api,
+    caller: &Caller,
+    owner: Owner<'_>,
+    name: &str,
+) -> Result<Enrolling, Error> {
+    let (mut change, org) = begin(api, caller, owner).await?;
+    let location = owned(&mut change.tx, org, name).await?;
+    store::revoke_agent(&mut change.tx, location.id).await?;
+    let enrolling = await_agent(&mut change.tx, org, &location.name).await?;
+    change.commit(Entry::new("location.agent_revoked", &location.name), enrolling).await
+}
+
+/// Its clusters must have been deleted. Those that it has not removed yet are given up, which is
+/// the way out when the location is gone for good.
+pub async fn delete(api: &Api, caller: &Caller, org: &str, name: &str) -> Result<(), Error> {
+    let (mut change, org) = Change::in_org(api, caller, org, Role::Admin).await?;
+    let location = owned(&mut change.tx, Some(org.id), name).await?;
+    for (id, name, deleted) in clusters::store::in_location(&mut change.tx, location.id).await? {
+        if !deleted {
+            return Err(Error::Conflict(format!(
+                "The cluster `{name}` runs there. Delete it first."
+            )));
+        }
+        let leftovers = format!(
+            "Its location was deleted first. Stop whatever still runs there, then drop the slots \
+             and publications whose names contain `{id}`: a slot keeps WAL until the disk is full."
+        );
+        clusters::finish_removal(api, &mut change.tx, location.id, &id, Some(leftovers)).await?;
+    }
+    store::remove(&mut change.tx, org.id, Some(location.id)).await?;
+    change.commit(Entry::new("location.deleted", &location.name), ()).await
+}
+
+async fn begin<'a>(
+    api: &'a Api,
+    caller: &'a Caller,
+    owner: Owner<'_>,
+) -> Result<(Change<'a>, Option<OrgId>), Error> {
+    match owner {
+        Owner::Org(org) => {
+            let (change, org) = Change::in_org(api, caller, org, Role::Admin).await?;
+            Ok((change, Some(org.id)))
+        }
+        Owner::Service => Ok((Change::by_staff(api, caller).await?, None)),
+    }
+}
+
+async fn owned(tx: &mut PgConnection, org: Option<OrgId>, name: &str) -> Result<Location, Error> {
+    match store::find(tx, org, &names::normalise(name).unwrap_or_default()).await? {
+        None => Err(Error::NotFound("No location has this name.".into())),
+        Some(location) if org.is_some() && location.kind != LocationKind::Customer => {
+            Err(Error::Forbidden("This location is the service's, not the organisation's.".into()))
+        }
+        Some(location) => Ok(location),
+    }
+}
+
+async fn await_agent(
+    tx: &mut PgConnection,
+    org: Option<OrgId>,
+    name: &str,
+) -> Result<Enrolling, Error> {
+    let (location, enrolment_token) = (owned(tx, org, name).await?, token::generate("sle_"));
+    store::set_enrolment(tx, location.id, &token::hash(&enrolment_token), ENROLMENT_HOURS).await?;
+    Ok(Enrolling { location, enrolment_token })
 }

@@ -1,57 +1,175 @@
-use sqlx::{PgConnection, PgPool, Result, query, query_as, query_scalar};
+use sqlx::types::Json;
+use sqlx::{
+    FromRow, PgConnection, PgExecutor, PgPool, Postgres, QueryBuilder, Result, query, query_as,
+    query_scalar,
+};
+use syncline_model::location::LocationKind;
 
-use super::{Location, SILENT_SECONDS};
+use super::{Location, NewLocation, SILENT_SECONDS};
+use crate::access::OrgId;
+use crate::page::{Page, Window};
+use crate::wakeups::Subject;
 
-/// Carries the id of a location whose desired state changed.
-pub const CHANGES_CHANNEL: &str = "desired_state";
-
-pub async fn list(db: &PgPool) -> Result<Vec<Location>> {
-    query_as(
-        "SELECT name, (last_seen_at > now() - make_interval(secs => $1)) IS TRUE AS connected
-         FROM locations ORDER BY name",
-    )
-    .bind(SILENT_SECONDS)
-    .fetch_all(db)
-    .await
+/// Selects the service's locations and the organisation's, and ends where a condition goes.
+fn select(org: Option<OrgId>) -> QueryBuilder<Postgres> {
+    let mut select = QueryBuilder::new(format!(
+        "SELECT DISTINCT ON (l.name) l.id, l.name, to_json(kind) AS kind, jurisdiction,
+             url_template, outbound_addresses, l.version, allowed_ranges,
+             (last_seen_at > now() - interval '{SILENT_SECONDS} s' AND agent_key IS NOT NULL)
+                 IS TRUE AS connected,
+             (jurisdictions = '{{}}' OR jurisdiction = ANY (jurisdictions)) IS NOT FALSE AS allowed
+         FROM locations l LEFT JOIN orgs o ON o.id = "
+    ));
+    select
+        .push_bind(org)
+        .push(" WHERE coalesce(org_id, 0) IN (0, o.id) AND l.removed_at IS NULL AND ");
+    select
 }
 
-pub async fn find(db: &PgPool, name: &str) -> Result<Option<i64>> {
-    query_scalar("SELECT id FROM locations WHERE name = $1").bind(name).fetch_optional(db).await
-}
+/// A region that staff add later does not hide an organisation's location of the same name.
+const OWN_FIRST: &str = " ORDER BY l.name, org_id NULLS LAST";
 
-pub async fn upsert(
+pub async fn list(
     db: &PgPool,
+    org: Option<OrgId>,
+    window: Window<String>,
+) -> Result<Page<Location>> {
+    let mut select = select(org);
+    select.push("l.name > ").push_bind(window.after.as_deref().unwrap_or_default());
+    select.push(OWN_FIRST).push(" LIMIT ").push_bind(window.rows);
+    Ok(window.page(select.build_query_as().fetch_all(db).await?, |l: &Location| l.name.clone()))
+}
+
+pub async fn find(
+    db: impl PgExecutor<'_>,
+    org: Option<OrgId>,
     name: &str,
+) -> Result<Option<Location>> {
+    let mut select = select(org);
+    select.push("l.name = ").push_bind(name).push(OWN_FIRST);
+    select.build_query_as().fetch_optional(db).await
+}
+
+pub async fn get(tx: &mut PgConnection, org: OrgId, id: i64) -> Result<Location> {
+    let mut select = select(Some(org));
+    select.push("l.id = ").push_bind(id);
+    select.build_query_as().fetch_one(tx).await
+}
+
+/// Where the organisation may create clusters, for when it names somewhere else.
+pub async fn suggestions(tx: &mut PgConnection, org: OrgId) -> Result<Vec<String>> {
+    let mut select = select(Some(org));
+    select.push("true").push(OWN_FIRST);
+    let all: Vec<Location> = select.build_query_as().fetch_all(tx).await?;
+    Ok(all.into_iter().filter(|location| location.allowed).map(|location| location.name).collect())
+}
+
+/// False if the name is taken.
+pub async fn insert(
+    tx: &mut PgConnection,
+    org: Option<OrgId>,
+    kind: LocationKind,
+    new: &NewLocation,
+) -> Result<bool> {
+    let inserted = query(
+        "INSERT INTO locations (org_id, kind, name, jurisdiction, url_template, outbound_addresses)
+         VALUES ($1, $2 #>> '{}', $3, $4, $5, $6) ON CONFLICT DO NOTHING",
+    )
+    .bind(org)
+    .bind(Json(kind))
+    .bind(&new.name)
+    .bind(&new.jurisdiction)
+    .bind(&new.url_template)
+    .bind(&new.outbound_addresses)
+    .execute(tx)
+    .await?;
+    Ok(inserted.rows_affected() == 1)
+}
+
+pub async fn update(
+    tx: &mut PgConnection,
+    id: i64,
     url_template: &str,
-    enrolment_hash: &[u8],
-    enrolment_hours: i32,
+    addresses: &[String],
+) -> Result<()> {
+    let update =
+        query("UPDATE locations SET url_template = $2, outbound_addresses = $3 WHERE id = $1");
+    update.bind(id).bind(url_template).bind(addresses).execute(tx).await.map(drop)
+}
+
+pub async fn set_enrolment(
+    tx: &mut PgConnection,
+    id: i64,
+    token_hash: &[u8],
+    hours: i32,
 ) -> Result<()> {
     query(
-        "WITH location AS (
-             INSERT INTO locations (name, url_template, enrolment_hash, enrolment_expires_at)
-             VALUES ($1, $2, $3, now() + make_interval(hours => $4))
-             ON CONFLICT (name) DO UPDATE SET url_template = $2, enrolment_hash = $3,
-                 enrolment_expires_at = excluded.enrolment_expires_at
-             RETURNING id)
-         UPDATE clusters SET status = NULL FROM location WHERE location_id = location.id",
+        "UPDATE locations
+         SET enrolment_hash = $2, enrolment_expires_at = now() + make_interval(hours => $3)
+         WHERE id = $1",
     )
-    .bind(name)
-    .bind(url_template)
-    .bind(enrolment_hash)
-    .bind(enrolment_hours)
-    .execute(db)
+    .bind(id)
+    .bind(token_hash)
+    .bind(hours)
+    .execute(tx)
     .await
     .map(drop)
 }
 
-/// Numbers a change to one of the location's clusters, and wakes its agent on commit.
-pub async fn next_revision(tx: &mut PgConnection, location: i64) -> Result<i64> {
-    query_scalar(
-        "UPDATE locations SET revision = revision + 1 WHERE id = $1
-         RETURNING revision, pg_notify($2, id::text)",
+/// Also ends the agent's waiting poll.
+pub async fn revoke_agent(tx: &mut PgConnection, id: i64) -> Result<()> {
+    query("UPDATE locations SET agent_key = NULL WHERE id = $1").bind(id).execute(&mut *tx).await?;
+    Subject::Location(id).announce(tx).await
+}
+
+/// One of the organisation's locations, or all of them.
+pub async fn remove(tx: &mut PgConnection, org: OrgId, id: Option<i64>) -> Result<()> {
+    query(
+        "UPDATE locations SET removed_at = now(), agent_key = NULL, enrolment_hash = NULL
+         WHERE org_id = $1 AND id = coalesce($2, id) AND removed_at IS NULL",
     )
-    .bind(location)
-    .bind(CHANGES_CHANNEL)
-    .fetch_one(tx)
+    .bind(org)
+    .bind(id)
+    .execute(tx)
+    .await
+    .map(drop)
+}
+
+/// Numbers something that the location's agent must hear, and wakes it on commit.
+pub async fn next_revision(tx: &mut PgConnection, id: i64) -> Result<i64> {
+    Subject::Location(id).announce(&mut *tx).await?;
+    let update = query_scalar(
+        "UPDATE locations SET revision = revision + 1 WHERE id = $1 RETURNING revision",
+    );
+    update.bind(id).fetch_one(tx).await
+}
+
+pub async fn wake_all(tx: &mut PgConnection) -> Result<()> {
+    let select = query_scalar("SELECT id FROM locations WHERE removed_at IS NULL ORDER BY id");
+    for id in select.fetch_all(&mut *tx).await? {
+        next_revision(tx, id).await?;
+    }
+    Ok(())
+}
+
+#[derive(FromRow)]
+pub struct Silent {
+    pub id: i64,
+    pub name: String,
+    pub org_id: Option<OrgId>,
+}
+
+/// A location that has fallen silent, and that nobody has been told about.
+pub async fn claim_silent(tx: &mut PgConnection) -> Result<Option<Silent>> {
+    query_as(
+        "UPDATE locations SET silent = true WHERE id = (
+             SELECT id FROM locations
+             WHERE NOT silent AND removed_at IS NULL
+                 AND last_seen_at < now() - make_interval(secs => $1)
+             LIMIT 1 FOR NO KEY UPDATE SKIP LOCKED)
+         RETURNING id, name, org_id",
+    )
+    .bind(SILENT_SECONDS as f64)
+    .fetch_optional(tx)
     .await
 }

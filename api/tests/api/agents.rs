@@ -40,8 +40,8 @@ async fn a_token_enrols_once_and_only_fresh_signatures_of_that_key_pass() {
 #[tokio::test]
 async fn a_waiting_poll_is_woken_through_another_copy_of_the_api() {
     let world = World::new().await;
-    let copy = Server::start(&world.postgres, &world.key).await;
-    let start = json!(0);
+    let copy = world.copy(|_| {}).await;
+    let start = json!(1);
     // A poll that is never woken ends empty.
     let (state, cluster) = tokio::join!(copy.desired(&world.agent, &start, 25), async {
         tokio::time::sleep(Duration::from_millis(300)).await;
@@ -80,7 +80,7 @@ async fn polling_during_concurrent_changes_misses_none() {
     }
     // The second reader starts when there are more clusters than fit in one reply.
     for _ in 0..2 {
-        let (mut seen, mut after) = (BTreeSet::new(), json!(0));
+        let (mut seen, mut after) = (BTreeSet::new(), json!(1));
         while seen.len() < COUNT {
             let state = world.server.desired(&world.agent, &after, 25).await;
             let clusters = state["clusters"].as_array().unwrap();
@@ -108,9 +108,8 @@ async fn an_agent_reaches_only_its_own_clusters_and_removes_none_unasked() {
 
     world.sql("UPDATE locations SET last_seen_at = now() - interval '2 min' WHERE name = 'here'");
     assert_eq!(phase().await, "degraded");
-    let locations =
-        json!([{"name": "here", "connected": false}, {"name": "there", "connected": true}]);
-    assert_eq!(world.read("/v1/orgs/acme/locations").await.1["items"], locations);
+    let locations = &world.read("/v1/orgs/acme/locations").await.1["items"];
+    assert_eq!([&locations[0]["connected"], &locations[1]["connected"]], [false, true]);
 
     world.as_owner("DELETE", APP, json!("")).await;
     server.report(&stranger, id, removed).await;
@@ -131,4 +130,25 @@ async fn a_secret_copied_from_another_row_fails_that_cluster_alone() {
     world.as_owner("PATCH", APP, json!({"upstream_url": UPSTREAM})).await;
     let state = world.server.desired(&world.agent, &state["revision"], 0).await;
     assert_eq!(state["clusters"][0]["secrets"]["upstream_url"], UPSTREAM);
+}
+
+#[tokio::test]
+async fn logs_reach_their_owner_through_the_poll_and_another_copy_of_the_api() {
+    let world = World::new().await;
+    let (copy, cluster) = (world.copy(|_| {}).await, world.create("app").await);
+    let logs = format!("{APP}/logs");
+    assert_eq!(world.read(&logs).await.0, 409);
+    world.report(&cluster, "ready").await;
+    let stranger = copy.add_location("there").await;
+    let revision = &copy.desired(&world.agent, &json!(0), 0).await["revision"];
+    let (reply, ()) = tokio::join!(world.read(&logs), async {
+        let inquiry = &copy.desired(&world.agent, revision, 25).await["inquiries"][0];
+        assert_eq!((&inquiry["cluster"], &inquiry["topic"]), (&cluster["id"], &json!("logs")));
+        for (agent, text) in [(&stranger, "forged"), (&world.agent, "a line\0")] {
+            let answer = json!({"inquiry": inquiry["id"], "text": text});
+            assert_eq!(copy.call("POST", "/v1/agent/answer", &agent.token(), answer).await.0, 204);
+        }
+    });
+    assert_eq!(reply, (200, json!("a line")));
+    assert_eq!(world.sql("SELECT count(*) FROM inquiries"), "0");
 }

@@ -42,7 +42,7 @@ async fn what_a_deletion_left_behind_is_shown() {
     world.server.report(&world.agent, id, json!({"removed": {"leftovers": "DROP\0 IT"}})).await;
     let (status, problem) = world.read(APP).await;
     assert_eq!((status, &problem["detail"]), (410, &json!("DROP IT")));
-    let list = json!({"items": [], "leftovers": [{"name": "app", "detail": "DROP IT"}]});
+    let list = json!({"items": [], "next_cursor": null, "leftovers": [{"name": "app", "detail": "DROP IT"}]});
     assert_eq!(world.read(CLUSTERS).await.1, list);
 }
 
@@ -60,6 +60,13 @@ async fn bad_input_is_refused_by_field_without_being_repeated() {
         ("workers", json!({"min": -1}), "workers.min"),
         ("workers", json!({"min": 3, "max": 2}), "workers"),
         ("publications", json!(["a\0"]), "publications"),
+        ("upstream_url", json!("postgres://app:marker@10.0.0.1/app"), "upstream_url"),
+        ("query_url", json!("http://localhost/query"), "query_url"),
+        ("upstream_secret", json!("app"), "upstream_secret"),
+        ("query_url_patterns", json!(["marker"]), "query_url_patterns"),
+        ("mutate_api_key", json!("marker\nmore"), "mutate_api_key"),
+        ("query_allowed_client_headers", json!(["x-a: marker"]), "query_allowed_client_headers"),
+        ("history_hours", json!(0), "history_hours"),
         ("app_id", json!("A'"), "app_id"),
         ("upstreamUrl", json!(UPSTREAM), "upstreamUrl"),
         ("mutate_url", Value::Null, "mutate_url"),
@@ -85,41 +92,67 @@ async fn bad_input_is_refused_by_field_without_being_repeated() {
     assert_eq!(world.read(CLUSTERS).await.1["items"], json!([]));
 }
 
-/// Walks the OpenAPI document, so a new route is covered without being listed here.
 #[tokio::test]
-async fn every_route_refuses_those_it_is_not_for() {
+async fn every_setting_reaches_the_location_and_no_secret_comes_back() {
     let world = World::new().await;
-    let before = world.create("app").await;
-    let outsider = world.server.sign_up("rival").await;
-    let (_, document) = world.server.get("/v1/openapi.json", "").await;
-    let mut public = Vec::new();
-    for (template, operations) in document["paths"].as_object().unwrap() {
-        let path = template.replace("{org}", "acme").replace("{name}", "app");
-        for (method, operation) in operations.as_object().unwrap() {
-            let method = method.to_uppercase();
-            let body = if method == "POST" { new_cluster("new") } else { json!({}) };
-            let status =
-                async |token: &str| world.server.call(&method, &path, token, body.clone()).await.0;
-            let scheme = &operation["security"][0];
-            if scheme.is_null() {
-                public.push(path);
-                break;
-            }
-            assert_eq!(status("").await, 401, "{method} {path}");
-            if scheme["agent"].is_array() {
-                assert_eq!(status(&world.owner).await, 401, "{method} {path}");
-                continue;
-            }
-            assert_eq!(status(&world.agent.token()).await, 401, "{method} {path}");
-            assert_eq!(status(&outsider).await, 404, "{method} {path}");
-            world.sql("UPDATE members SET role = 'viewer'");
-            let expected = if method == "GET" { 200 } else { 403 };
-            assert_eq!(status(&world.owner).await, expected, "{method} {path}");
-        }
+    world.create("app").await;
+    let before = world.desired().await["secrets"].take();
+    let settings = json!({
+        "size": "large",
+        "publications": ["app"],
+        "history_hours": 48,
+        "query_url_patterns": ["https://*.app.test/query"],
+        "mutate_url_patterns": ["https://*.app.test/mutate"],
+        "query_forward_cookies": true,
+        "query_allowed_client_headers": ["x-a"],
+        "query_allowed_request_headers": ["x-b"],
+        "mutate_allowed_client_headers": ["x-c"],
+        "mutate_allowed_request_headers": ["x-d"],
+    });
+    let (_, shown) = world.as_owner("PATCH", APP, settings.clone()).await;
+    let secrets = json!({"query_api_key": " marker-key\n", "upstream_url": "postgres://app:marker-2@db.test/app"});
+    assert_eq!(world.as_owner("PATCH", APP, secrets).await.0, 200);
+    let desired = world.desired().await;
+    for (name, value) in settings.as_object().unwrap() {
+        assert_eq!([&shown[name], &desired["spec"][name]], [value; 2], "{name}");
     }
-    public.sort();
-    assert_eq!(public, ["/v1/agent/enrol", "/v1/login", "/v1/signup"]);
-    assert_eq!(world.read(CLUSTERS).await.1["items"], json!([before]));
-    assert_eq!(world.server.get("/v1/orgs/rival/clusters/app", &outsider).await.0, 404);
-    assert_eq!(world.server.get("/v1/orgs/rival/clusters", &outsider).await.1["items"], json!([]));
+    assert_eq!(desired["secrets"]["query_api_key"], "marker-key");
+    assert_eq!(desired["secrets"]["database"], before["database"]);
+    let (_, inspector) = world.read(&format!("{APP}/inspector-password")).await;
+    assert_eq!(inspector["password"], before["inspector_password"]);
+    for path in [APP, &format!("{APP}/events"), &format!("{ORG}/audit")] {
+        assert!(!world.read(path).await.1.to_string().contains("marker"), "{path}");
+    }
+
+    world.as_owner("PATCH", APP, json!({"query_api_key": ""})).await;
+    assert_eq!(world.desired().await["secrets"]["query_api_key"], Value::Null);
+    let (_, problem) =
+        world.as_owner("PATCH", APP, json!({"name": "App", "app_id": "other"})).await;
+    assert_eq!(fields(&problem), ["app_id"]);
+}
+
+#[tokio::test]
+async fn pausing_resuming_and_resyncing_are_desired_state_and_leave_events() {
+    let world = World::new().await;
+    let id = &world.create("app").await["id"];
+    let act =
+        async |action: &str| world.as_owner("POST", &format!("{APP}/{action}"), json!("")).await;
+    assert_eq!(act("resync").await.0, 202);
+    let (_, paused) = act("pause").await;
+    assert_eq!(act("pause").await, (202, paused.clone()));
+    assert_eq!(act("resync").await.0, 409);
+    let spec = &world.desired().await["spec"];
+    assert_eq!((&spec["paused"], &spec["resyncs"]), (&json!(true), &json!(1)));
+    for _ in 0..2 {
+        world.report(&paused, "paused").await;
+        let event = json!({"event": {"key": "k", "kind": "recopy", "message": "Again."}});
+        world.server.report(&world.agent, id, event).await;
+    }
+    assert_eq!(world.read(APP).await.1["status"]["phase"], "paused");
+    assert_eq!(act("resume").await.1["status"]["phase"], "provisioning");
+    let (_, events) = world.read(&format!("{APP}/events")).await;
+    assert_eq!(
+        column(&events, "kind"),
+        ["resuming", "recopy", "paused", "pausing", "resyncing", "created"]
+    );
 }

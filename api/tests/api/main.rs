@@ -1,6 +1,14 @@
-//! The REST API and the agent protocol, over HTTP and on a real Postgres.
+//! The REST API and the agent protocol, over HTTP and with a real Postgres, SMTP server and OIDC
+//! provider.
 
 mod accounts;
 mod agents;
+mod alerts;
 mod clusters;
+mod fuzz;
+mod habits;
 mod harness;
+mod keys;
+mod orgs;
+mod peers;
+mod permissions;

@@ -49,16 +49,17 @@ impl Dev {
     pub async fn call(&self, method: &str, path: &str, body: Value) -> (u16, Value) {
         let request = self.http.request(method.parse().unwrap(), format!("{}{path}", self.url));
         let reply = request.bearer_auth(&self.token).json(&body).send().await.unwrap();
-        (reply.status().as_u16(), reply.json().await.unwrap_or_default())
+        let (status, text) = (reply.status().as_u16(), reply.text().await.unwrap());
+        (status, serde_json::from_str(&text).unwrap_or(Value::String(text)))
     }
 
     pub async fn get(&self, path: &str) -> (u16, Value) {
         self.call("GET", path, Value::Null).await
     }
 
-    pub async fn create(&self, upstream_url: &str) -> (u16, Value) {
+    pub async fn create(&self, name: &str, upstream_url: &str) -> (u16, Value) {
         let cluster = json!({
-            "name": "app",
+            "name": name,
             "location": "local",
             "upstream_url": upstream_url,
             "query_url": format!("{}/no/query", self.url),

@@ -1,5 +1,6 @@
-//! `syncline dev` as a process, with real clusters.
+//! `syncline dev` and `syncline api` as processes, with real clusters.
 
+mod api;
 mod harness;
 
 use rustix::process::{Pid, Signal, kill_process};
@@ -48,9 +49,9 @@ async fn a_second_copy_is_told_what_is_in_its_way() {
 async fn a_cluster_outlasts_restarts_and_is_deleted_without_trace() {
     let (dir, database) = (tempfile::tempdir().unwrap(), database());
     let mut dev = Dev::start(dir.path(), "0", "/v1/signup").await;
-    let (status, problem) = dev.create("postgres://me:[YOUR-PASSWORD]@127.0.0.1/app").await;
+    let (status, problem) = dev.create("app", "postgres://me:[YOUR-PASSWORD]@127.0.0.1/app").await;
     assert_eq!((status, &problem["errors"][0]["field"]), (422, &json!("upstream_url")));
-    assert_eq!(dev.create(&format!("psql '{}'\n", database.url("postgres"))).await.0, 201);
+    assert_eq!(dev.create("app", &format!("psql '{}'\n", database.url("postgres"))).await.0, 201);
     let cluster = reach(&dev, "ready", 1).await;
     let path = cluster["url"].as_str().unwrap().strip_prefix(&dev.url).unwrap();
     let slot = sql(&database, "SELECT slot_name FROM pg_replication_slots WHERE NOT temporary");
@@ -68,7 +69,7 @@ async fn a_cluster_outlasts_restarts_and_is_deleted_without_trace() {
     assert_eq!(dev.call("DELETE", APP, Value::Null).await.0, 202);
     eventually("it is removed", async || dev.get(APP).await.0 == 404).await;
     assert_eq!(sql(&database, SLOTS_AND_PUBLICATIONS), "0");
-    assert_eq!(dir.path().join("clusters").read_dir().unwrap().count(), 0);
+    assert!(!dir.path().join("clusters").join(cluster["id"].as_str().unwrap()).exists());
     assert!(dev.end(Signal::INT).await);
 }
 
@@ -76,7 +77,7 @@ async fn a_cluster_outlasts_restarts_and_is_deleted_without_trace() {
 async fn deleting_without_the_database_reports_sql_that_cleans_it() {
     let (dir, mut database) = (tempfile::tempdir().unwrap(), database());
     let dev = Dev::start(dir.path(), "0", "/v1/signup").await;
-    dev.create(&database.url("postgres")).await;
+    dev.create("app", &database.url("postgres")).await;
     reach(&dev, "ready", 1).await;
     database.stop();
     assert!(reach(&dev, "degraded", 1).await["status"]["reason"].is_string());
@@ -99,7 +100,7 @@ async fn workers_follow_the_spec_and_killed_nodes_come_back() {
         let name = format!("{} {role}", env!("CARGO_BIN_EXE_syncline"));
         dev.descendants().into_iter().filter(|p| p.command == name).map(|p| p.id).collect()
     };
-    dev.create(&database.url("postgres")).await;
+    dev.create("app", &database.url("postgres")).await;
     for count in [3, 1] {
         dev.call("PATCH", APP, json!({"workers": {"min": count}})).await;
         reach(&dev, "ready", count).await;
@@ -112,5 +113,51 @@ async fn workers_follow_the_spec_and_killed_nodes_come_back() {
         reach(&dev, "ready", 1).await;
         assert_eq!(nodes(bystander), others);
     }
+    assert!(dev.end(Signal::INT).await);
+}
+
+#[tokio::test]
+async fn a_slot_outlasts_a_new_password_and_a_neighbour_but_not_a_resync_or_a_pause() {
+    let (dir, database) = (tempfile::tempdir().unwrap(), database());
+    let dev = Dev::start(dir.path(), "0", "/v1/signup").await;
+    let url = |password: &str| {
+        sql(&database, &format!("ALTER ROLE app PASSWORD '{password}'"));
+        format!("postgres://app:{password}@127.0.0.1:{}/postgres", database.port())
+    };
+    sql(&database, "CREATE ROLE app LOGIN SUPERUSER");
+    let id = dev.create("app", &url("marker-1")).await.1["id"].as_str().unwrap().to_owned();
+    let slots = |condition: &str| {
+        let slots = "SELECT slot_name FROM pg_replication_slots WHERE NOT temporary";
+        sql(&database, &format!("{slots} AND {condition}"))
+    };
+    let ours = || slots(&format!("slot_name LIKE '%{id}%'"));
+    reach(&dev, "ready", 1).await;
+    let first = ours();
+
+    let twin = "/v1/orgs/acme/clusters/twin";
+    dev.create("twin", &database.url("postgres")).await;
+    eventually("its twin is ready", async || dev.get(twin).await.1["status"]["phase"] == "ready")
+        .await;
+    let theirs = slots(&format!("slot_name <> '{first}'"));
+    assert_eq!(dev.call("PATCH", APP, json!({"upstream_url": url("marker-2")})).await.0, 200);
+    reach(&dev, "ready", 1).await;
+    assert_eq!(ours(), first);
+    let events = async || dev.get(&format!("{APP}/events")).await.1.to_string();
+    assert!(!events().await.contains("recopy"));
+
+    dev.call("POST", &format!("{APP}/resync"), Value::Null).await;
+    eventually("it recopies", async || events().await.contains("a resync was asked for")).await;
+    reach(&dev, "ready", 1).await;
+    let (status, logs) = dev.get(&format!("{APP}/logs")).await;
+    let logs = logs.as_str().unwrap();
+    assert!(status == 200 && logs.contains(" coordinator ") && !logs.contains("marker"), "{logs}");
+
+    dev.call("POST", &format!("{APP}/pause"), Value::Null).await;
+    reach(&dev, "paused", 0).await;
+    assert_eq!(slots("true"), theirs);
+    assert_eq!(sql(&database, SLOTS_AND_PUBLICATIONS), "2");
+    dev.call("POST", &format!("{APP}/resume"), Value::Null).await;
+    reach(&dev, "ready", 1).await;
+    assert_ne!(ours(), "");
     assert!(dev.end(Signal::INT).await);
 }

@@ -25,6 +25,8 @@ pub struct Config {
     pub max_connections: usize,
     /// Whether to copy everything again, rather than stall, when the stream cannot be continued.
     pub auto_reset: bool,
+    /// A replica that was copied under another number is copied again.
+    pub resyncs: u32,
     /// Whether standbys keep the slot, on Postgres 17 and later.
     pub slot_failover: bool,
     /// The limits on history, among others.
@@ -53,6 +55,7 @@ impl Config {
             data_dir,
             max_connections: 20,
             auto_reset: true,
+            resyncs: 0,
             slot_failover: true,
             replica: syncline_replica::Options::default(),
             wal_limit_bytes: 10 << 30,

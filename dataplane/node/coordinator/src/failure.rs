@@ -50,6 +50,8 @@ pub enum Break {
     WorkerAhead,
     #[error("an earlier copy of every table was interrupted")]
     Unfinished,
+    #[error("a resync was asked for")]
+    Requested,
 }
 
 impl Break {
@@ -71,6 +73,7 @@ impl Break {
             Self::ReplicaDamaged => "replica_damaged",
             Self::WorkerAhead => "worker_ahead",
             Self::Unfinished => "unfinished_recopy",
+            Self::Requested => "resync_requested",
         };
         notice(code, self.to_string(), None)
     }

@@ -124,6 +124,7 @@ impl Settings {
             &mut config.slot_failover,
             variables.flag("ZERO_UPSTREAM_PG_REPLICATION_SLOT_FAILOVER")?,
         );
+        assign(&mut config.resyncs, variables.parsed("SYNCLINE_RESYNCS", "a whole number")?);
         assign(&mut config.wal_limit_bytes, variables.count("SYNCLINE_WAL_LIMIT_BYTES")?);
         assign(
             &mut config.verify_interval,

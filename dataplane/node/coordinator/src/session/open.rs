@@ -75,6 +75,7 @@ pub async fn open(context: &Arc<Context>, memory: &mut Memory) -> Result<Opened,
         system_id: system.system_id,
         database: within(limit, slot::database_oid(&control)).await?,
         publications: survey.publications.clone(),
+        resyncs: config.resyncs,
         slot: String::new(),
         position: system.position,
         last: CommitId::default(),
@@ -254,6 +255,7 @@ fn continuity(ours: &Bookmark, here: &Bookmark, slots: &[Slot]) -> Result<Lsn, B
         Some(confirmed) if confirmed > ours.position => Err(Break::SlotAhead),
         None => Err(Break::SlotAhead),
         _ if ours.publications != here.publications => Err(Break::OtherPublications),
+        _ if ours.resyncs != here.resyncs => Err(Break::Requested),
         Some(confirmed) => Ok(confirmed),
     }
 }

@@ -16,6 +16,7 @@ pub struct Bookmark {
     pub system_id: u64,
     pub database: u32,
     pub publications: Vec<u32>,
+    pub resyncs: u32,
     pub slot: String,
     /// Every transaction that committed before this is applied.
     pub position: Lsn,

@@ -1,0 +1,76 @@
+//! Limits on guessing and on causing mail. They are counted in the database, so they hold across
+//! copies of the API, and they are the same for an address with an account as for one without.
+
+use std::net::IpAddr;
+use std::time::Duration;
+
+use sqlx::PgExecutor;
+use syncline_model::Secret;
+
+use crate::{Api, Error, token};
+
+const GUESSING_WINDOW: Duration = Duration::from_mins(15);
+const MAIL_WINDOW: Duration = Duration::from_hours(1);
+
+/// Counted before the password is checked, so that parallel guesses gain nothing.
+pub struct Attempt(Vec<Vec<u8>>);
+
+/// One network address cannot lock an account: it runs out long before the account does.
+pub async fn password(api: &Api, client: IpAddr, email: &str) -> Result<Attempt, Error> {
+    let mut counted = Vec::new();
+    for (key, limit) in [
+        (format!("password {client} {email}"), 10),
+        (format!("password {client}"), 100),
+        (format!("password {email}"), 100),
+    ] {
+        counted.push(count(&api.db, key, limit, GUESSING_WINDOW, "attempts").await?);
+    }
+    Ok(Attempt(counted))
+}
+
+impl Attempt {
+    pub async fn succeeded(self, api: &Api) -> Result<(), Error> {
+        for key in self.0 {
+            let refund = sqlx::query("UPDATE attempts SET count = count - 1 WHERE key_hash = $1");
+            refund.bind(key).execute(&api.db).await?;
+        }
+        Ok(())
+    }
+}
+
+pub async fn mail(api: &Api, client: IpAddr, email: &str) -> Result<(), Error> {
+    for (key, limit) in [(format!("mail {client}"), 50), (format!("mail {email}"), 5)] {
+        count(&api.db, key, limit, MAIL_WINDOW, "messages").await?;
+    }
+    Ok(())
+}
+
+pub async fn invitation(db: impl PgExecutor<'_>, inviter: &str) -> Result<(), Error> {
+    count(db, format!("invitation {inviter}"), 200, MAIL_WINDOW, "invitations").await.map(drop)
+}
+
+/// Each makes calls to the provider.
+pub async fn oidc(api: &Api, client: IpAddr) -> Result<(), Error> {
+    count(&api.db, format!("oidc {client}"), 600, GUESSING_WINDOW, "attempts").await.map(drop)
+}
+
+async fn count(
+    db: impl PgExecutor<'_>,
+    key: String,
+    limit: i32,
+    window: Duration,
+    what: &'static str,
+) -> Result<Vec<u8>, Error> {
+    let key = token::hash(&Secret::new(key));
+    let (count, seconds): (i32, i32) = sqlx::query_as(
+        "INSERT INTO attempts AS a VALUES ($1, 1, now() + $2) ON CONFLICT (key_hash) DO UPDATE SET
+             count = CASE WHEN a.expires_at > now() THEN a.count + 1 ELSE 1 END,
+             expires_at = CASE WHEN a.expires_at > now() THEN a.expires_at ELSE now() + $2 END
+         RETURNING count, ceil(extract(epoch FROM expires_at - now()))::int",
+    )
+    .bind(&key)
+    .bind(window)
+    .fetch_one(db)
+    .await?;
+    if count > limit { Err(Error::Limited { what, seconds: seconds as u64 }) } else { Ok(key) }
+}

@@ -1,0 +1,113 @@
+//! Signing in through an OpenID Connect provider: the code flow, with PKCE.
+
+mod provider;
+
+use std::net::IpAddr;
+
+use base64::Engine;
+use base64::prelude::BASE64_URL_SAFE_NO_PAD;
+use jsonwebtoken::get_current_timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use syncline_model::Secret;
+use utoipa::IntoParams;
+
+pub use provider::Provider;
+
+use super::{Session, attempts, claim_address, open_session, rules, store};
+use crate::audit::{self, Entry};
+use crate::{Api, Error, token};
+
+pub const CALLBACK_PATH: &str = "/v1/oidc/callback";
+pub const ATTEMPT_SECONDS: u64 = 600;
+const PURPOSE: &str = "oidc attempt";
+
+pub struct Begun {
+    /// Where to send the browser.
+    pub url: String,
+    /// For a cookie. It ties the provider's answer to the browser that asked.
+    pub attempt: String,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Attempt {
+    state: String,
+    nonce: String,
+    verifier: Secret,
+    expires_at: u64,
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub struct Callback {
+    pub state: String,
+    /// Missing if the provider refused.
+    #[param(value_type = Option<String>)]
+    pub code: Option<Secret>,
+}
+
+pub async fn begin(api: &Api, client: IpAddr) -> Result<Begun, Error> {
+    let provider = provider(api)?;
+    attempts::oidc(api, client).await?;
+    let attempt = Attempt {
+        state: token::random_id(""),
+        nonce: token::random_id(""),
+        verifier: token::generate(""),
+        expires_at: get_current_timestamp() + ATTEMPT_SECONDS,
+    };
+    Ok(Begun {
+        url: provider.authorisation_url(&attempt, &callback_url(api)).await?,
+        attempt: token::encode(&api.config.keyring.seal_for(PURPOSE, &attempt)?),
+    })
+}
+
+/// The first time, the provider's user is joined to the account of their verified address.
+pub async fn finish(
+    api: &Api,
+    client: IpAddr,
+    attempt: &str,
+    callback: Callback,
+) -> Result<Session, Error> {
+    let provider = provider(api)?;
+    let attempt = BASE64_URL_SAFE_NO_PAD.decode(attempt).ok();
+    let attempt = attempt
+        .and_then(|sealed| api.config.keyring.open_for::<Attempt>(PURPOSE, sealed))
+        .filter(|attempt| {
+            attempt.state == callback.state && attempt.expires_at > get_current_timestamp()
+        })
+        .ok_or(Error::Unauthenticated(
+            "This sign-in began elsewhere or too long ago. Start again.",
+        ))?;
+    let code = callback.code.ok_or(Error::Unauthenticated("The provider refused the sign-in."))?;
+    attempts::oidc(api, client).await?;
+    let person = provider.identify(&attempt, &code, &callback_url(api)).await?;
+
+    let mut tx = api.db.begin().await?;
+    let user = match store::find_identity(&mut tx, &person.issuer, &person.subject).await? {
+        Some(user) => user,
+        None => {
+            let email = person.verified_email.and_then(|email| rules::email(&email).ok());
+            let email = email.ok_or(Error::Unauthenticated(
+                "The provider does not vouch for your address. Verify it there first.",
+            ))?;
+            let user = claim_address(&mut tx, &email).await?;
+            store::insert_identity(&mut tx, &person.issuer, &person.subject, user).await?;
+            let entry = Entry::new("account.linked", &email).with(json!({"issuer": person.issuer}));
+            audit::record(&mut tx, None, &email, entry).await?;
+            user
+        }
+    };
+    let session = open_session(&mut tx, user).await?;
+    tx.commit().await?;
+    Ok(session)
+}
+
+fn provider(api: &Api) -> Result<&Provider, Error> {
+    let none =
+        || Error::NotFound("This service has no OIDC provider. Sign in with a password.".into());
+    api.config.oidc.as_ref().ok_or_else(none)
+}
+
+fn callback_url(api: &Api) -> String {
+    format!("{}{CALLBACK_PATH}", api.config.public_url)
+}

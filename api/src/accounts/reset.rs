@@ -1,0 +1,64 @@
+//! Setting a password with a code from the mail.
+
+use std::net::IpAddr;
+
+use serde::Deserialize;
+use syncline_model::Secret;
+use utoipa::ToSchema;
+
+use super::{Session, attempts, letters, open_session, rules, store};
+use crate::audit::{self, Entry};
+use crate::{Api, Error, mail, token};
+
+const RESET_HOURS: i32 = 1;
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ResetRequest {
+    pub email: String,
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct NewPassword {
+    /// The code in the mail.
+    pub token: Secret,
+    pub password: Secret,
+}
+
+/// Does the same work with an account as without. Only the mail differs.
+pub async fn request_reset(api: &Api, client: IpAddr, request: ResetRequest) -> Result<(), Error> {
+    let email = rules::email(&request.email).map_err(|detail| Error::invalid("email", detail))?;
+    attempts::mail(api, client, &email).await?;
+    let code = token::generate("slr_");
+    let mut tx = api.db.begin().await?;
+    store::insert_reset(&mut tx, &token::hash(&code), &email, RESET_HOURS).await?;
+    let letter = match store::lock_user(&mut tx, &email).await? {
+        Some(_) => letters::reset(api, &code),
+        None => letters::no_account(api),
+    };
+    mail::queue(api, &mut tx, &email, letter).await?;
+    Ok(tx.commit().await?)
+}
+
+/// Ends the user's sessions and spends their other codes.
+pub async fn complete_reset(api: &Api, request: NewPassword) -> Result<Session, Error> {
+    let unknown =
+        || Error::invalid("token", "the code is unknown, used or expired; ask for another");
+    rules::password(request.password.expose())
+        .map_err(|detail| Error::invalid("password", detail))?;
+    let hash = token::hash(&request.token);
+    let email = store::find_reset(&api.db, &hash).await?.ok_or_else(unknown)?;
+    let password_hash = api.passwords.hash(request.password).await?;
+
+    let mut tx = api.db.begin().await?;
+    let (user, _) = store::lock_user(&mut tx, &email).await?.ok_or_else(unknown)?;
+    if !store::spend_resets(&mut tx, &email).await?.contains(&hash) {
+        return Err(unknown());
+    }
+    store::replace_credentials(&mut tx, user, Some(&password_hash)).await?;
+    audit::record(&mut tx, None, &email, Entry::new("account.password_reset", &email)).await?;
+    let session = open_session(&mut tx, user).await?;
+    tx.commit().await?;
+    Ok(session)
+}

@@ -1,0 +1,107 @@
+//! From an address to an account.
+
+use std::net::IpAddr;
+
+use serde::Deserialize;
+use sqlx::PgConnection;
+use syncline_model::Secret;
+use utoipa::ToSchema;
+
+use super::store::{self, Pending};
+use super::{Session, attempts, letters, open_session, rules};
+use crate::audit::{self, Entry};
+use crate::error::Faults;
+use crate::{Api, Error, mail, names, orgs, token};
+
+const CONFIRMATION_HOURS: i32 = 24;
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct SignUp {
+    pub email: String,
+    pub password: Secret,
+    /// The name of a new organisation, which this user will own. Leave it out to join another.
+    pub org: Option<String>,
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Confirmation {
+    /// The code in the mail.
+    pub token: Secret,
+    /// The one chosen at sign-up, so that nobody confirms a sign-up that a stranger began.
+    pub password: Secret,
+    /// Another name for the organisation, if the first was taken meanwhile.
+    pub org: Option<String>,
+}
+
+/// `None` means that mail is on its way: a code, or word that the address has an account.
+pub async fn sign_up(api: &Api, client: IpAddr, request: SignUp) -> Result<Option<Session>, Error> {
+    let mut faults = Faults::default();
+    let email = faults.check("email", rules::email(&request.email));
+    faults.check("password", rules::password(request.password.expose()));
+    let org = faults.check("org", request.org.as_deref().map(names::normalise).transpose());
+    faults.finish(())?;
+    if !api.config.open_signup {
+        if let Some(org) = &org {
+            orgs::check_name_is_free(api, org).await?;
+        }
+        attempts::mail(api, client, &email).await?;
+    }
+
+    let pending =
+        Pending { email, password_hash: api.passwords.hash(request.password).await?, org };
+    let mut tx = api.db.begin().await?;
+    let session = if api.config.open_signup {
+        Some(create_account(&mut tx, pending, false).await?)
+    } else {
+        // Stored either way, so that both take as long.
+        let code = token::generate("slc_");
+        store::insert_signup(&mut tx, &token::hash(&code), &pending, CONFIRMATION_HOURS).await?;
+        let letter = match store::lock_user(&mut tx, &pending.email).await? {
+            Some(_) => letters::already_signed_up(api),
+            None => letters::confirmation(api, &code),
+        };
+        mail::queue(api, &mut tx, &pending.email, letter).await?;
+        None
+    };
+    tx.commit().await?;
+    Ok(session)
+}
+
+pub async fn confirm(api: &Api, client: IpAddr, request: Confirmation) -> Result<Session, Error> {
+    let unknown = || Error::invalid("token", "the code is unknown, used or expired; sign up again");
+    let org = request.org.as_deref().map(names::normalise).transpose();
+    let org = org.map_err(|detail| Error::invalid("org", detail))?;
+    let hash = token::hash(&request.token);
+    let pending = store::find_signup(&api.db, &hash).await?.ok_or_else(unknown)?;
+    let attempt = attempts::password(api, client, &pending.email).await?;
+    if !api.passwords.verify(request.password, Some(pending.password_hash.clone())).await? {
+        return Err(Error::invalid("password", "give the password that you signed up with"));
+    }
+    attempt.succeeded(api).await?;
+
+    let mut tx = api.db.begin().await?;
+    store::delete_signup(&mut tx, &hash).await?;
+    let session =
+        create_account(&mut tx, Pending { org: org.or(pending.org), ..pending }, true).await?;
+    tx.commit().await?;
+    Ok(session)
+}
+
+async fn create_account(
+    tx: &mut PgConnection,
+    new: Pending,
+    confirmed: bool,
+) -> Result<Session, Error> {
+    let Pending { email, password_hash, org } = new;
+    let user = store::insert_user(tx, &email, Some(&password_hash), confirmed).await?;
+    let user =
+        user.ok_or_else(|| Error::Conflict("This address has an account. Sign in.".into()))?;
+    audit::record(tx, None, &email, Entry::new("account.created", &email)).await?;
+    if let Some(name) = org {
+        let org = orgs::found(tx, &name, user).await?;
+        audit::record(tx, Some(org), &email, Entry::new("org.created", &name)).await?;
+    }
+    open_session(tx, user).await
+}

@@ -1,0 +1,64 @@
+//! Tells people, by mail and webhook, when a cluster is degraded or ready.
+
+use jiff::Timestamp;
+use serde_json::json;
+use syncline_model::cluster::Phase;
+
+use crate::clusters::statuses;
+use crate::mail::{self, Letter};
+use crate::{Api, Error, accounts, clusters, locations, webhooks};
+
+/// False if no alert was due.
+pub async fn send_next(api: &Api) -> Result<bool, Error> {
+    let mut tx = api.db.begin().await?;
+    let Some(due) = statuses::claim_alert(&mut tx).await? else { return Ok(false) };
+    let statuses::DueAlert { id, name, org_id, org, status, alerted_phase } = due;
+    let phase = status.phase.as_str();
+    if alerted_phase.as_deref() != Some(phase) {
+        let event = json!({
+            "type": format!("cluster.{phase}"),
+            "timestamp": Timestamp::now(),
+            "data": {"org": org, "name": name, "id": id, "phase": phase, "reason": status.reason},
+        });
+        webhooks::queue(api, &mut tx, org_id, &event).await?;
+        let recovered = alerted_phase.as_deref() == Some(Phase::Degraded.as_str());
+        if status.phase == Phase::Degraded || recovered {
+            let reason = status.reason.map(|reason| reason + "\n\n").unwrap_or_default();
+            let letter = Letter {
+                subject: format!("The cluster {org}/{name} is {phase}"),
+                body: format!(
+                    "{reason}For its status, run: syncline clusters show {name} --org {org}"
+                ),
+            };
+            mail::queue_for_org(api, &mut tx, org_id, letter).await?;
+        }
+    }
+    tx.commit().await?;
+    Ok(true)
+}
+
+/// Tells those who run a location that has stopped reporting, and marks its clusters degraded.
+pub async fn notice_silent_locations(api: &Api) -> Result<(), Error> {
+    loop {
+        let mut tx = api.db.begin().await?;
+        let Some(location) = locations::store::claim_silent(&mut tx).await? else { return Ok(()) };
+        let running = statuses::of_running_clusters(&mut tx, location.id).await?;
+        let degraded = running.into_iter().map(|(id, last)| (id, clusters::status::unheard(last)));
+        statuses::record(&mut tx, location.id, &degraded.collect::<Vec<_>>()).await?;
+        let letter = Letter {
+            subject: format!("The location {} has stopped reporting", location.name),
+            body: "Its clusters may still be serving, but changes do not reach them.\n\
+                   Check that its agent runs and can reach the control plane."
+                .into(),
+        };
+        match location.org_id {
+            Some(org) => mail::queue_for_org(api, &mut tx, org, letter).await?,
+            None => {
+                for to in accounts::store::staff_addresses(&mut tx).await? {
+                    mail::queue(api, &mut tx, &to, letter.clone()).await?;
+                }
+            }
+        }
+        tx.commit().await?;
+    }
+}

@@ -1,0 +1,103 @@
+//! Credentials for automation. A key belongs to its organisation, not to whoever made it.
+
+pub(crate) mod routes;
+pub(crate) mod store;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use syncline_model::Secret;
+use utoipa::ToSchema;
+
+use crate::access::{Caller, Role};
+use crate::audit::Entry;
+use crate::change::Change;
+use crate::error::Faults;
+use crate::page::{Page, Paging};
+use crate::{Api, Error, names, token};
+
+pub(crate) const PREFIX: &str = "slk_";
+const DEFAULT_DAYS: i32 = 90;
+const MAX_DAYS: i32 = 3650;
+const MAX_NAME_CHARS: usize = 100;
+
+#[derive(Serialize, ToSchema, sqlx::FromRow)]
+pub struct ApiKey {
+    pub id: i64,
+    pub name: String,
+    pub role: Role,
+    #[sqlx(json)]
+    #[schema(value_type = String, format = DateTime)]
+    pub created_at: Timestamp,
+    #[sqlx(json)]
+    #[schema(value_type = String, format = DateTime)]
+    pub expires_at: Timestamp,
+    /// To the minute.
+    #[sqlx(json(nullable))]
+    #[schema(value_type = Option<String>, format = DateTime)]
+    pub last_used_at: Option<Timestamp>,
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct NewApiKey {
+    pub name: String,
+    /// At most your own.
+    pub role: Role,
+    /// 90 by default.
+    #[schema(minimum = 1, maximum = 3650)]
+    pub expires_in_days: Option<i32>,
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct IssuedApiKey {
+    #[serde(flatten)]
+    pub key: ApiKey,
+    /// Shown only now.
+    pub token: Secret,
+}
+
+/// Only a user can, or a key could outlive its own expiry and revocation.
+pub async fn create(
+    api: &Api,
+    caller: &Caller,
+    org: &str,
+    request: NewApiKey,
+) -> Result<IssuedApiKey, Error> {
+    let (mut change, org) = Change::in_org(api, caller, org, Role::Admin).await?;
+    caller.user()?;
+    org.require(request.role)?;
+    let mut faults = Faults::default();
+    let name = faults.check("name", names::line(&request.name, MAX_NAME_CHARS));
+    let days = request.expires_in_days.unwrap_or(DEFAULT_DAYS);
+    if !(1..=MAX_DAYS).contains(&days) {
+        faults.add("expires_in_days", format!("use 1 to {MAX_DAYS}"));
+    }
+    faults.finish(())?;
+
+    let token = token::generate(PREFIX);
+    let key =
+        store::insert(&mut change.tx, org.id, &name, request.role, &token::hash(&token), days)
+            .await?;
+    let details = json!({"id": key.id, "role": key.role, "expires_at": key.expires_at});
+    change
+        .commit(Entry::new("api_key.created", &name).with(details), IssuedApiKey { key, token })
+        .await
+}
+
+pub async fn list(
+    api: &Api,
+    caller: &Caller,
+    org: &str,
+    paging: Paging,
+) -> Result<Page<ApiKey>, Error> {
+    let org = caller.require(api, org, Role::Admin).await?;
+    Ok(store::list(&api.db, org.id, paging.window()?).await?)
+}
+
+pub async fn revoke(api: &Api, caller: &Caller, org: &str, id: i64) -> Result<(), Error> {
+    let (mut change, org) = Change::in_org(api, caller, org, Role::Admin).await?;
+    let name = store::delete(&mut change.tx, org.id, id).await?;
+    let name = name.ok_or_else(|| Error::NotFound("No API key has this id.".into()))?;
+    change.commit(Entry::new("api_key.revoked", &name).with(json!({"id": id})), ()).await
+}

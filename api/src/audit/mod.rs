@@ -1,0 +1,80 @@
+//! Who changed what. An entry is written in its change's transaction, and never altered.
+
+pub(crate) mod routes;
+mod store;
+
+use jiff::Timestamp;
+use serde::Serialize;
+use serde_json::{Value, json};
+use utoipa::ToSchema;
+
+pub(crate) use store::record;
+
+use crate::access::{Caller, Role};
+use crate::page::{Page, Paging};
+use crate::{Api, Error};
+
+tokio::task_local!(static REQUEST_ID: String);
+
+pub(crate) struct Entry {
+    action: &'static str,
+    target: String,
+    details: Value,
+}
+
+impl Entry {
+    pub fn new(action: &'static str, target: &str) -> Self {
+        Self { action, target: target.into(), details: json!({}) }
+    }
+
+    /// Never a secret.
+    pub fn with(self, details: Value) -> Self {
+        Self { details, ..self }
+    }
+}
+
+#[derive(Serialize, ToSchema, sqlx::FromRow)]
+pub struct AuditEntry {
+    pub id: i64,
+    #[sqlx(json)]
+    #[schema(value_type = String, format = DateTime)]
+    pub at: Timestamp,
+    /// A user's address, an API key, a location's agent or the command line.
+    pub actor: String,
+    /// Such as `cluster.created`.
+    pub action: String,
+    pub target: String,
+    #[schema(value_type = Object)]
+    pub details: Value,
+    pub request_id: Option<String>,
+}
+
+/// Newest first.
+pub async fn list(
+    api: &Api,
+    caller: &Caller,
+    org: &str,
+    paging: Paging,
+) -> Result<Page<AuditEntry>, Error> {
+    let org = caller.require(api, org, Role::Admin).await?;
+    Ok(store::list(&api.db, Some(org.id), paging.window()?).await?)
+}
+
+/// The entries that belong to no organisation.
+pub async fn list_service(
+    api: &Api,
+    caller: &Caller,
+    paging: Paging,
+) -> Result<Page<AuditEntry>, Error> {
+    caller.require_staff()?;
+    Ok(store::list(&api.db, None, paging.window()?).await?)
+}
+
+/// Entries and errors that `work` makes carry this id.
+pub(crate) async fn within_request<T>(id: String, work: impl Future<Output = T>) -> T {
+    REQUEST_ID.scope(id, work).await
+}
+
+pub(crate) fn request_id() -> Option<String> {
+    REQUEST_ID.try_get().ok()
+}

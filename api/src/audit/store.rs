@@ -1,0 +1,43 @@
+use sqlx::{PgConnection, PgPool, QueryBuilder, Result, query};
+
+use super::{AuditEntry, Entry};
+use crate::access::OrgId;
+use crate::page::{Page, Window};
+
+pub async fn record(
+    tx: &mut PgConnection,
+    org: Option<OrgId>,
+    actor: &str,
+    entry: Entry,
+) -> Result<()> {
+    query(
+        "INSERT INTO audit (org_id, actor, action, target, details, request_id)
+         VALUES ($1, $2, $3, $4, $5, $6)",
+    )
+    .bind(org)
+    .bind(actor)
+    .bind(entry.action)
+    .bind(entry.target)
+    .bind(entry.details)
+    .bind(super::request_id())
+    .execute(tx)
+    .await
+    .map(drop)
+}
+
+pub async fn list(
+    db: &PgPool,
+    org: Option<OrgId>,
+    window: Window<i64>,
+) -> Result<Page<AuditEntry>> {
+    let mut select = QueryBuilder::new(
+        "SELECT id, to_json(at) AS at, actor, action, target, details, request_id FROM audit WHERE ",
+    );
+    match org {
+        Some(org) => select.push("org_id = ").push_bind(org),
+        None => select.push("org_id IS NULL"),
+    };
+    select.push(" AND id < ").push_bind(window.after.unwrap_or(i64::MAX));
+    select.push(" ORDER BY id DESC LIMIT ").push_bind(window.rows);
+    Ok(window.page(select.build_query_as().fetch_all(db).await?, |entry: &AuditEntry| entry.id))
+}

@@ -1,0 +1,122 @@
+//! The one way for a caller to change something. The change, its audit entry and the reply that a
+//! repeated request will get are committed together, so a crash leaves all of them or none.
+//!
+//! Rows are locked in this order: the organisation, its clusters, then locations by id. While a
+//! change is open, use only its transaction: waiting for a second connection can deadlock the pool.
+
+use serde::{Deserialize, Serialize};
+use sqlx::{PgTransaction, query, query_scalar};
+use syncline_model::Secret;
+
+use crate::access::{Access, Caller, OrgId, Role};
+use crate::audit::{self, Entry};
+use crate::keyring::Table;
+use crate::{Api, Error, token};
+
+const REPLY_HOURS: i32 = 24;
+
+pub(crate) struct Change<'a> {
+    api: &'a Api,
+    caller: &'a Caller,
+    /// Whose audit log gets the entry.
+    org: Option<OrgId>,
+    version_checked: bool,
+    pub tx: PgTransaction<'static>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Reply {
+    fingerprint: String,
+    body: serde_json::Value,
+}
+
+impl<'a> Change<'a> {
+    /// Checks the role. An organisation's changes run one at a time, so a count or a rule that
+    /// one of them checks still holds when it commits.
+    pub async fn in_org(
+        api: &'a Api,
+        caller: &'a Caller,
+        org: &str,
+        needed: Role,
+    ) -> Result<(Self, Access), Error> {
+        let access = caller.require(api, org, needed).await?;
+        let mut change = Self::begin(api, caller).await?;
+        change.enter(access.id).await?;
+        Ok((change, access))
+    }
+
+    pub async fn by_staff(api: &'a Api, caller: &'a Caller) -> Result<Self, Error> {
+        caller.require_staff()?;
+        Self::begin(api, caller).await
+    }
+
+    /// Checks no permission.
+    pub async fn begin(api: &'a Api, caller: &'a Caller) -> Result<Self, Error> {
+        let tx = api.db.begin().await?;
+        let mut change = Self { api, caller, org: None, version_checked: false, tx };
+        change.refuse_a_repeat().await?;
+        Ok(change)
+    }
+
+    /// Makes this one of the organisation's changes.
+    pub async fn enter(&mut self, org: OrgId) -> Result<(), Error> {
+        self.org = Some(org);
+        let present = crate::orgs::store::lock(&mut self.tx, org).await?;
+        present.then_some(()).ok_or_else(|| Error::NotFound("The organisation is gone.".into()))
+    }
+
+    /// Refuses to go on if the caller expected another version of what is being changed.
+    pub fn expect(&mut self, current: &str) -> Result<(), Error> {
+        self.version_checked = true;
+        match &self.caller.expected_versions {
+            Some(expected) if !expected.iter().any(|version| version == current) => {
+                Err(Error::Outdated("It has changed since you read it. Read it again."))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    pub async fn commit<T: Serialize>(mut self, entry: Entry, reply: T) -> Result<T, Error> {
+        audit::record(&mut self.tx, self.org, &self.caller.actor(), entry).await?;
+        self.leave_as_it_is(reply).await
+    }
+
+    /// For a request that asks for what is already so.
+    pub async fn leave_as_it_is<T: Serialize>(mut self, reply: T) -> Result<T, Error> {
+        if self.caller.expected_versions.is_some() && !self.version_checked {
+            return Err(Error::Outdated("This has no version to match. Leave out `If-Match`."));
+        }
+        if let Some((id, fingerprint)) = self.reply_id() {
+            let body = serde_json::to_value(&reply).map_err(Error::internal)?;
+            let sealed =
+                self.api.config.keyring.seal(Table::Replies, &id, &Reply { fingerprint, body })?;
+            query("INSERT INTO replies VALUES ($1, $2, now() + make_interval(hours => $3))")
+                .bind(id)
+                .bind(sealed)
+                .bind(REPLY_HOURS)
+                .execute(&mut *self.tx)
+                .await?;
+        }
+        self.tx.commit().await?;
+        Ok(reply)
+    }
+
+    /// A repeat that arrives while the first is running waits here for its outcome.
+    async fn refuse_a_repeat(&mut self) -> Result<(), Error> {
+        let Some((id, fingerprint)) = self.reply_id() else { return Ok(()) };
+        let lock = query("SELECT pg_advisory_xact_lock(hashtextextended($1, 0))");
+        lock.bind(&id).execute(&mut *self.tx).await?;
+        let find = query_scalar("SELECT secrets FROM replies WHERE id = $1").bind(&id);
+        let Some(sealed) = find.fetch_optional(&mut *self.tx).await? else { return Ok(()) };
+        match self.api.config.keyring.open::<Reply>(Table::Replies, &id, sealed) {
+            Some(reply) if reply.fingerprint == fingerprint => Err(Error::Repeated(reply.body)),
+            _ => Err(Error::invalid("Idempotency-Key", "it was used for a different request")),
+        }
+    }
+
+    fn reply_id(&self) -> Option<(String, String)> {
+        let idempotency = self.caller.idempotency.as_ref()?;
+        let scoped = Secret::new(format!("{}\n{}", self.caller.actor(), idempotency.key));
+        Some((token::encode(&token::hash(&scoped)), idempotency.fingerprint.clone()))
+    }
+}

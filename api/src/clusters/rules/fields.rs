@@ -1,0 +1,158 @@
+//! One rule for each setting. It returns the tidied value, or what to write instead.
+
+use axum::http::{HeaderName, HeaderValue};
+use syncline_model::Secret;
+use syncline_model::address::AddressGuard;
+use syncline_model::cluster::Workers;
+
+use crate::clusters::WorkersChange;
+use crate::{Parsers, addresses};
+
+const MAX_WORKERS: u32 = 32;
+const MAX_HISTORY_HOURS: u32 = 30 * 24;
+const MAX_UPSTREAM_BYTES: usize = 32 * 1024;
+const MAX_API_KEY_BYTES: usize = 4096;
+const MAX_APP_ID_BYTES: usize = 40;
+const MAX_SECRET_NAME_BYTES: usize = 253;
+
+/// Returns the string's target.
+pub fn upstream(
+    url: &Secret,
+    guard: Option<&AddressGuard>,
+    parsers: Parsers,
+) -> Result<Secret, String> {
+    if url.expose().len() > MAX_UPSTREAM_BYTES {
+        return Err(format!("use at most {MAX_UPSTREAM_BYTES} bytes"));
+    }
+    if url.expose().contains('\0') {
+        return Err("remove the NUL character".into());
+    }
+    let upstream = (parsers.upstream)(url.expose())?;
+    upstream.hosts.iter().try_for_each(|host| addresses::check_host(host, guard))?;
+    Ok(upstream.target)
+}
+
+pub fn secret_name(text: &str) -> Result<String, String> {
+    let name = text.trim();
+    let is_label = |label: &str| {
+        !label.is_empty()
+            && label.trim_matches('-') == label
+            && label.bytes().all(|b| b.is_ascii_lowercase() || b.is_ascii_digit() || b == b'-')
+    };
+    if name.len() <= MAX_SECRET_NAME_BYTES && name.split('.').all(is_label) {
+        return Ok(name.into());
+    }
+    Err("give the name of a Kubernetes Secret, such as `app-database`, not its contents".into())
+}
+
+pub fn endpoint(text: &str, guard: Option<&AddressGuard>) -> Result<String, String> {
+    let url = addresses::web_url(text, guard)?;
+    // The engine would read it as a list.
+    if url.as_str().contains(',') {
+        return Err("give one URL, and write a comma inside it as %2C".into());
+    }
+    if let Some((name, _)) = url.query_pairs().find(|(n, _)| n == "schema" || n == "appID") {
+        return Err(format!("remove the parameter `{name}`: Syncline adds it to each call"));
+    }
+    Ok(url.into())
+}
+
+pub fn patterns(given: Vec<String>, parsers: Parsers) -> Result<Vec<String>, String> {
+    let patterns = list(given, 20, 512)?;
+    for (at, pattern) in patterns.iter().enumerate() {
+        (parsers.url_pattern)(pattern).map_err(|why| format!("entry {} {why}", at + 1))?;
+    }
+    Ok(patterns)
+}
+
+pub fn api_key(key: Secret) -> Result<Option<Secret>, String> {
+    let key = key.expose().trim();
+    if key.len() > MAX_API_KEY_BYTES || !key.is_ascii() || HeaderValue::from_str(key).is_err() {
+        return Err(format!("use one line of at most {MAX_API_KEY_BYTES} ASCII characters"));
+    }
+    Ok((!key.is_empty()).then(|| Secret::new(key)))
+}
+
+pub fn headers(given: Vec<String>) -> Result<Vec<String>, String> {
+    let name = |text: &String| text.parse::<HeaderName>().map(|name| name.to_string());
+    let names: Result<_, _> = list(given, 50, 100)?.iter().map(name).collect();
+    names.map_err(|_| "list only the names of headers, such as `x-tenant`".into())
+}
+
+pub fn workers(old: Workers, change: WorkersChange) -> Result<Workers, String> {
+    let min = change.min.unwrap_or(old.min.min(change.max.unwrap_or(old.max)));
+    let max = change.max.unwrap_or(old.max.max(min));
+    if !(1..=MAX_WORKERS).contains(&max) {
+        return Err(format!("a cluster can have 1 to {MAX_WORKERS} workers"));
+    }
+    if min > max {
+        return Err("`min` must not be above `max`".into());
+    }
+    Ok(Workers { min, max })
+}
+
+pub fn history_hours(hours: u32) -> Result<u32, String> {
+    let allowed = (1..=MAX_HISTORY_HOURS).contains(&hours);
+    allowed.then_some(hours).ok_or_else(|| format!("use 1 to {MAX_HISTORY_HOURS}"))
+}
+
+pub fn app_id(text: &str) -> Result<String, String> {
+    let id = text.trim();
+    let plain = id.bytes().all(|b| b.is_ascii_lowercase() || b.is_ascii_digit() || b == b'_');
+    if plain && (1..=MAX_APP_ID_BYTES).contains(&id.len()) {
+        return Ok(id.into());
+    }
+    Err(format!("use 1 to {MAX_APP_ID_BYTES} lower-case letters, digits and underscores"))
+}
+
+pub fn publications(given: Vec<String>) -> Result<Vec<String>, String> {
+    list(given, 100, 63)
+}
+
+/// Nodes get a list as one variable, with commas between the entries.
+fn list(given: Vec<String>, max_entries: usize, max_bytes: usize) -> Result<Vec<String>, String> {
+    let entries: Vec<String> = given.iter().map(|entry| entry.trim().into()).collect();
+    let plain = |entry: &String| {
+        (1..=max_bytes).contains(&entry.len())
+            && !entry.contains(|c: char| c == ',' || c.is_control())
+    };
+    if entries.len() <= max_entries && entries.iter().all(plain) {
+        return Ok(entries);
+    }
+    Err(format!(
+        "list up to {max_entries} entries, each of 1 to {max_bytes} bytes and without commas"
+    ))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn one_bound_pushes_the_other() {
+        let change = |min, max| {
+            workers(Workers { min: 2, max: 4 }, WorkersChange { min, max })
+                .map(|workers| (workers.min, workers.max))
+                .ok()
+        };
+        assert_eq!(change(Some(6), None), Some((6, 6)));
+        assert_eq!(change(None, Some(1)), Some((1, 1)));
+        assert_eq!(change(Some(0), None), Some((0, 4)));
+        assert_eq!(change(Some(3), Some(2)), None);
+        assert_eq!(change(None, Some(0)), None);
+        assert_eq!(change(Some(33), None), None);
+    }
+
+    #[test]
+    fn endpoints_are_tidied_or_refused_with_the_cause() {
+        assert_eq!(endpoint(" \"https://App.test/q\"\n", None).unwrap(), "https://app.test/q");
+        for (url, cause) in [
+            ("localhost:3000/query", "whole URL"),
+            ("https://me:pw@app.test/", "password"),
+            ("https://a.test/q,https://b.test/q", "one URL"),
+            ("https://app.test/q?schema=x", "`schema`"),
+        ] {
+            assert!(endpoint(url, None).unwrap_err().contains(cause), "{url}");
+        }
+    }
+}

@@ -1,0 +1,51 @@
+use sqlx::{PgConnection, PgPool, Result, query, query_as};
+use syncline_model::agent::Event;
+use syncline_model::cluster::ClusterId;
+
+use super::ClusterEvent;
+use crate::page::{Page, Window};
+
+pub async fn add(
+    tx: &mut PgConnection,
+    cluster: &ClusterId,
+    kind: &str,
+    message: &str,
+) -> Result<()> {
+    let insert = query("INSERT INTO events (cluster_id, kind, message) VALUES ($1, $2, $3)");
+    insert.bind(cluster.as_str()).bind(kind).bind(message).execute(tx).await.map(drop)
+}
+
+/// Ignores a repeat, and a cluster that is not the location's.
+pub async fn add_reported(
+    db: &PgPool,
+    location: i64,
+    cluster: &ClusterId,
+    event: &Event,
+) -> Result<()> {
+    query(
+        "INSERT INTO events (cluster_id, kind, message, key)
+         SELECT id, $3, $4, $5 FROM clusters WHERE id = $1 AND location_id = $2
+         ON CONFLICT DO NOTHING",
+    )
+    .bind(cluster.as_str())
+    .bind(location)
+    .bind(&event.kind)
+    .bind(&event.message)
+    .bind(&event.key)
+    .execute(db)
+    .await
+    .map(drop)
+}
+
+pub async fn list(
+    db: &PgPool,
+    cluster: &ClusterId,
+    window: Window<i64>,
+) -> Result<Page<ClusterEvent>> {
+    let select = query_as(
+        "SELECT id, to_json(at) AS at, kind, message FROM events
+         WHERE cluster_id = $1 AND id < $2 ORDER BY id DESC LIMIT $3",
+    );
+    let select = select.bind(cluster.as_str()).bind(window.after.unwrap_or(i64::MAX));
+    Ok(window.page(select.bind(window.rows).fetch_all(db).await?, |event: &ClusterEvent| event.id))
+}

@@ -1,0 +1,117 @@
+//! The way into an organisation: a code, mailed to the one address that can use it.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use syncline_model::Secret;
+use utoipa::ToSchema;
+
+use super::store;
+use crate::access::{Caller, Role};
+use crate::accounts::{self, Membership};
+use crate::audit::Entry;
+use crate::change::Change;
+use crate::mail::{self, Letter};
+use crate::page::{Page, Paging};
+use crate::{Api, Error, orgs, token};
+
+const INVITATION_DAYS: i32 = 7;
+
+#[derive(Serialize, ToSchema, sqlx::FromRow)]
+pub struct Invitation {
+    pub id: i64,
+    pub email: String,
+    pub role: Role,
+    #[sqlx(json)]
+    #[schema(value_type = String, format = DateTime)]
+    pub expires_at: Timestamp,
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct NewInvitation {
+    pub email: String,
+    pub role: Role,
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Acceptance {
+    /// The code in the mail.
+    pub token: Secret,
+}
+
+/// Replaces an earlier invitation of the same address.
+pub async fn create(
+    api: &Api,
+    caller: &Caller,
+    org: &str,
+    request: NewInvitation,
+) -> Result<Invitation, Error> {
+    let (mut change, org) = Change::in_org(api, caller, org, Role::Admin).await?;
+    org.require(request.role)?;
+    orgs::store::get(&mut *change.tx, org.id).await?.require_active()?;
+    let email =
+        accounts::rules::email(&request.email).map_err(|detail| Error::invalid("email", detail))?;
+    if store::find(&mut change.tx, org.id, &email).await?.is_some() {
+        return Err(Error::Conflict("This address is a member already.".into()));
+    }
+    let inviter = caller.user().ok();
+    let sender = inviter.map_or(&org.name, |user| &user.email);
+    accounts::attempts::invitation(&mut *change.tx, sender).await?;
+
+    let (code, role) = (token::generate("sli_"), request.role);
+    let new = NewInvitation { email, role };
+    let (hash, inviter) = (token::hash(&code), inviter.map(|user| user.id));
+    let invitation =
+        store::put_invitation(&mut change.tx, org.id, &new, inviter, &hash, INVITATION_DAYS)
+            .await?;
+    let letter = Letter {
+        subject: format!("Join {} on Syncline", org.name),
+        body: format!(
+            "{sender} invites you to the organisation {}, as {role}. Your code, which works for \
+             {INVITATION_DAYS} days:\n\n  {}\n\n\
+             Sign up or sign in with this address, then post the code as `token` to\n\
+             {}/v1/invitations/accept",
+            org.name,
+            code.expose(),
+            api.config.public_url,
+        ),
+    };
+    mail::queue(api, &mut change.tx, &new.email, letter).await?;
+    let entry = Entry::new("invitation.created", &new.email).with(json!({"role": role}));
+    change.commit(entry, invitation).await
+}
+
+pub async fn list(
+    api: &Api,
+    caller: &Caller,
+    org: &str,
+    paging: Paging,
+) -> Result<Page<Invitation>, Error> {
+    let org = caller.require(api, org, Role::Admin).await?;
+    Ok(store::invitations(&api.db, org.id, paging.window()?).await?)
+}
+
+pub async fn revoke(api: &Api, caller: &Caller, org: &str, id: i64) -> Result<(), Error> {
+    let (mut change, org) = Change::in_org(api, caller, org, Role::Admin).await?;
+    let taken = store::take_invitation(&mut change.tx, org.id, id).await?;
+    let (email, _) = taken.ok_or_else(|| Error::NotFound("No invitation has this id.".into()))?;
+    change.commit(Entry::new("invitation.revoked", &email), ()).await
+}
+
+pub async fn accept(api: &Api, caller: &Caller, request: Acceptance) -> Result<Membership, Error> {
+    let unknown =
+        || Error::invalid("token", "the code is unknown, used, expired or for another address");
+    let user = caller.user()?;
+    let mut change = Change::begin(api, caller).await?;
+    let found =
+        store::find_invitation(&mut change.tx, &token::hash(&request.token), &user.email).await?;
+    let (org, id) = found.ok_or_else(unknown)?;
+    change.enter(org).await?;
+    let (_, role) = store::take_invitation(&mut change.tx, org, id).await?.ok_or_else(unknown)?;
+    store::insert(&mut change.tx, org, user.id, role).await?;
+    let name = orgs::store::name(&mut *change.tx, org).await?;
+    let entry = Entry::new("member.joined", &user.email).with(json!({"role": role}));
+    change.commit(entry, Membership { name, role }).await
+}

@@ -1,0 +1,134 @@
+use sqlx::{PgConnection, PgPool, Result, query, query_as, query_scalar};
+
+use super::Member;
+use super::invitations::{Invitation, NewInvitation};
+use crate::access::{OrgId, Role};
+use crate::page::{Page, Window};
+
+pub async fn insert(tx: &mut PgConnection, org: OrgId, user: i64, role: Role) -> Result<()> {
+    let insert = query("INSERT INTO members VALUES ($1, $2, $3)");
+    insert.bind(org).bind(user).bind(role).execute(tx).await.map(drop)
+}
+
+pub async fn list(db: &PgPool, org: OrgId, window: Window<String>) -> Result<Page<Member>> {
+    let select = query_as(
+        "SELECT email, role FROM members JOIN users ON id = user_id
+         WHERE org_id = $1 AND email > coalesce($2, '') ORDER BY email LIMIT $3",
+    );
+    let rows = select.bind(org).bind(&window.after).bind(window.rows).fetch_all(db).await?;
+    Ok(window.page(rows, |member: &Member| member.email.clone()))
+}
+
+/// The user's id and role.
+pub async fn find(tx: &mut PgConnection, org: OrgId, email: &str) -> Result<Option<(i64, Role)>> {
+    query_as(
+        "SELECT id, role FROM members JOIN users ON id = user_id WHERE org_id = $1 AND email = $2",
+    )
+    .bind(org)
+    .bind(email)
+    .fetch_optional(tx)
+    .await
+}
+
+pub async fn count_owners(tx: &mut PgConnection, org: OrgId) -> Result<i64> {
+    let select = query_scalar("SELECT count(*) FROM members WHERE org_id = $1 AND role = 'owner'");
+    select.bind(org).fetch_one(tx).await
+}
+
+pub async fn admin_addresses(tx: &mut PgConnection, org: OrgId) -> Result<Vec<String>> {
+    query_scalar(
+        "SELECT email FROM members JOIN users ON id = user_id
+         WHERE org_id = $1 AND role >= 'admin'",
+    )
+    .bind(org)
+    .fetch_all(tx)
+    .await
+}
+
+pub async fn set_role(tx: &mut PgConnection, org: OrgId, user: i64, role: Role) -> Result<()> {
+    let update = query("UPDATE members SET role = $3 WHERE org_id = $1 AND user_id = $2");
+    update.bind(org).bind(user).bind(role).execute(tx).await.map(drop)
+}
+
+pub async fn delete(tx: &mut PgConnection, org: OrgId, user: i64) -> Result<()> {
+    let delete = query("DELETE FROM members WHERE org_id = $1 AND user_id = $2");
+    delete.bind(org).bind(user).execute(tx).await.map(drop)
+}
+
+/// A replaced invitation gets a new id, so that accepting the old one cannot take the new.
+pub async fn put_invitation(
+    tx: &mut PgConnection,
+    org: OrgId,
+    new: &NewInvitation,
+    inviter: Option<i64>,
+    token_hash: &[u8],
+    days: i32,
+) -> Result<Invitation> {
+    let delete = query("DELETE FROM invitations WHERE org_id = $1 AND email = $2");
+    delete.bind(org).bind(&new.email).execute(&mut *tx).await?;
+    query_as(
+        "INSERT INTO invitations (org_id, email, role, inviter_id, token_hash, expires_at)
+         VALUES ($1, $2, $3, $4, $5, now() + make_interval(days => $6))
+         RETURNING id, email, role, to_json(expires_at) AS expires_at",
+    )
+    .bind(org)
+    .bind(&new.email)
+    .bind(new.role)
+    .bind(inviter)
+    .bind(token_hash)
+    .bind(days)
+    .fetch_one(tx)
+    .await
+}
+
+pub async fn invitations(db: &PgPool, org: OrgId, window: Window<i64>) -> Result<Page<Invitation>> {
+    let select = query_as(
+        "SELECT id, email, role, to_json(expires_at) AS expires_at FROM invitations
+         WHERE org_id = $1 AND id > coalesce($2, 0) AND expires_at > now() ORDER BY id LIMIT $3",
+    );
+    let rows = select.bind(org).bind(window.after).bind(window.rows).fetch_all(db).await?;
+    Ok(window.page(rows, |invitation: &Invitation| invitation.id))
+}
+
+/// Its organisation and id.
+pub async fn find_invitation(
+    tx: &mut PgConnection,
+    token_hash: &[u8],
+    email: &str,
+) -> Result<Option<(OrgId, i64)>> {
+    query_as(
+        "SELECT org_id, id FROM invitations
+         WHERE token_hash = $1 AND email = $2 AND expires_at > now()",
+    )
+    .bind(token_hash)
+    .bind(email)
+    .fetch_optional(tx)
+    .await
+}
+
+/// Deletes it, and returns its address and role.
+pub async fn take_invitation(
+    tx: &mut PgConnection,
+    org: OrgId,
+    id: i64,
+) -> Result<Option<(String, Role)>> {
+    let delete =
+        query_as("DELETE FROM invitations WHERE org_id = $1 AND id = $2 RETURNING email, role");
+    delete.bind(org).bind(id).fetch_optional(tx).await
+}
+
+/// With no role, all that the inviter sent.
+pub async fn delete_invitations_above(
+    tx: &mut PgConnection,
+    org: OrgId,
+    inviter: i64,
+    role: Option<Role>,
+) -> Result<()> {
+    query("DELETE FROM invitations WHERE org_id = $1 AND inviter_id = $2 AND (role <= $3) IS NOT TRUE")
+        .bind(org)
+        .bind(inviter)
+        .bind(role)
+        .execute(tx)
+        .await
+        .map(drop)
+}

@@ -1,0 +1,220 @@
+//! Organisations: the tenants.
+
+pub(crate) mod routes;
+pub(crate) mod store;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use sqlx::PgConnection;
+use utoipa::ToSchema;
+
+use crate::access::{Caller, OrgId, Role};
+use crate::audit::Entry;
+use crate::change::Change;
+use crate::mail::{self, Letter};
+use crate::{Api, Error, clusters, locations, members, names};
+
+const MAX_ORGS_PER_USER: i64 = 100;
+const MAX_JURISDICTIONS: usize = 50;
+const MAX_REASON_CHARS: usize = 500;
+const BY_STAFF: &str = "staff";
+
+#[derive(Serialize, ToSchema, sqlx::FromRow)]
+pub struct Org {
+    pub name: String,
+    /// Where its clusters may run. Empty allows everywhere.
+    pub jurisdictions: Vec<String>,
+    /// If it is suspended, why. Its clusters are then paused.
+    pub suspension: Option<String>,
+    /// It goes once its clusters have.
+    pub deleting: bool,
+    #[sqlx(json)]
+    #[schema(value_type = String, format = DateTime)]
+    pub created_at: Timestamp,
+    #[serde(skip)]
+    version: String,
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct NewOrg {
+    pub name: String,
+}
+
+/// What is left out stays as it is.
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct OrgChange {
+    pub jurisdictions: Option<Vec<String>>,
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Suspension {
+    /// The organisation is told this.
+    pub reason: String,
+}
+
+impl Org {
+    pub fn version(&self) -> String {
+        self.version.clone()
+    }
+
+    pub fn allows(&self, jurisdiction: &str) -> bool {
+        self.jurisdictions.is_empty() || self.jurisdictions.iter().any(|j| j == jurisdiction)
+    }
+
+    /// Whether it may start anything.
+    pub(crate) fn require_active(&self) -> Result<(), Error> {
+        match &self.suspension {
+            _ if self.deleting => Err(Error::Conflict("The organisation is being deleted.".into())),
+            Some(reason) => {
+                Err(Error::Forbidden(format!("The organisation is suspended: {reason}")))
+            }
+            None => Ok(()),
+        }
+    }
+}
+
+pub async fn create(api: &Api, caller: &Caller, request: NewOrg) -> Result<Org, Error> {
+    let user = caller.user()?;
+    let name = names::normalise(&request.name).map_err(|detail| Error::invalid("name", detail))?;
+    let mut change = Change::begin(api, caller).await?;
+    if store::count_owned(&mut change.tx, user.id).await? >= MAX_ORGS_PER_USER {
+        return Err(Error::Conflict(format!(
+            "You own {MAX_ORGS_PER_USER} organisations. Delete one."
+        )));
+    }
+    let id = found(&mut change.tx, &name, user.id).await?;
+    change.enter(id).await?;
+    let org = store::get(&mut *change.tx, id).await?;
+    change.commit(Entry::new("org.created", &name), org).await
+}
+
+pub async fn get(api: &Api, caller: &Caller, org: &str) -> Result<Org, Error> {
+    Ok(store::get(&api.db, caller.require(api, org, Role::Viewer).await?.id).await?)
+}
+
+pub async fn update(
+    api: &Api,
+    caller: &Caller,
+    org: &str,
+    request: OrgChange,
+) -> Result<Org, Error> {
+    let (mut change, access) = Change::in_org(api, caller, org, Role::Owner).await?;
+    let org = store::get(&mut *change.tx, access.id).await?;
+    change.expect(&org.version)?;
+    let allowed = request.jurisdictions.map(jurisdictions).transpose();
+    let allowed = allowed.map_err(|detail| Error::invalid("jurisdictions", detail))?;
+    let Some(allowed) = allowed.filter(|allowed| *allowed != org.jurisdictions) else {
+        return change.leave_as_it_is(org).await;
+    };
+    if let Some(name) = store::a_cluster_outside(&mut change.tx, access.id, &allowed).await? {
+        return Err(Error::Conflict(format!(
+            "The cluster `{name}` runs in another jurisdiction. Delete it first, or allow that one."
+        )));
+    }
+    store::set_jurisdictions(&mut change.tx, access.id, &allowed).await?;
+    let org = store::get(&mut *change.tx, access.id).await?;
+    let entry = Entry::new("org.changed", &access.name).with(json!({"jurisdictions": allowed}));
+    change.commit(entry, org).await
+}
+
+/// Deletes its clusters. It stays, with its members, until their locations have removed them.
+pub async fn delete(api: &Api, caller: &Caller, org: &str) -> Result<Org, Error> {
+    let (mut change, access) = Change::in_org(api, caller, org, Role::Owner).await?;
+    let org = store::get(&mut *change.tx, access.id).await?;
+    change.expect(&org.version)?;
+    if org.deleting {
+        return change.leave_as_it_is(org).await;
+    }
+    store::mark_deleted(&mut change.tx, access.id).await?;
+    clusters::store::delete_all(&mut change.tx, access.id).await?;
+    let org = store::get(&mut *change.tx, access.id).await?;
+    change.commit(Entry::new("org.deleted", &access.name), org).await
+}
+
+/// For staff. `None` lifts their suspension.
+pub async fn suspend(
+    api: &Api,
+    caller: &Caller,
+    org: &str,
+    request: Option<Suspension>,
+) -> Result<Org, Error> {
+    let mut change = Change::by_staff(api, caller).await?;
+    let reason = request.map(|request| names::line(&request.reason, MAX_REASON_CHARS)).transpose();
+    let reason = reason.map_err(|detail| Error::invalid("reason", detail))?;
+    let name = names::normalise(org).unwrap_or_default();
+    let id = store::find(&mut *change.tx, &name).await?;
+    let id = id.ok_or_else(|| Error::NotFound("No organisation has this name.".into()))?;
+    change.enter(id).await?;
+    let changed = set_suspension(api, &mut change.tx, id, BY_STAFF, reason.as_deref()).await?;
+    let org = store::get(&mut *change.tx, id).await?;
+    let action = if reason.is_some() { "org.suspended" } else { "org.reinstated" };
+    match changed {
+        true => change.commit(Entry::new(action, &name).with(json!({"reason": reason})), org).await,
+        false => change.leave_as_it_is(org).await,
+    }
+}
+
+/// Imposes or lifts the suspension for one cause, and tells the admins. False if it was already
+/// so. Clusters keep their own `paused`, so each returns to what its owner chose. The organisation
+/// must be locked.
+pub(crate) async fn set_suspension(
+    api: &Api,
+    tx: &mut PgConnection,
+    id: OrgId,
+    cause: &str,
+    reason: Option<&str>,
+) -> Result<bool, Error> {
+    if !store::set_suspension(tx, id, cause, reason).await? {
+        return Ok(false);
+    }
+    clusters::store::publish_all(tx, id).await?;
+    let Org { name, suspension, .. } = store::get(&mut *tx, id).await?;
+    let (state, body) = match suspension {
+        Some(reason) => {
+            ("suspended", format!("{reason}\n\nIts clusters are paused. Nothing is deleted."))
+        }
+        None => ("active again", "Its clusters are starting.".into()),
+    };
+    let letter = Letter { subject: format!("The organisation {name} is {state}"), body };
+    mail::queue_for_org(api, tx, id, letter).await?;
+    Ok(true)
+}
+
+pub(crate) async fn found(tx: &mut PgConnection, name: &str, owner: i64) -> Result<OrgId, Error> {
+    let org = store::insert(tx, name).await?.ok_or_else(|| name_is_taken(name))?;
+    members::store::insert(tx, org, owner, Role::Owner).await?;
+    Ok(org)
+}
+
+pub(crate) async fn check_name_is_free(api: &Api, name: &str) -> Result<(), Error> {
+    store::find(&api.db, name).await?.map_or(Ok(()), |_| Err(name_is_taken(name)))
+}
+
+pub(crate) async fn finish_deletions(api: &Api) -> Result<(), Error> {
+    for org in store::emptied(&api.db).await? {
+        let mut tx = api.db.begin().await?;
+        if store::lock(&mut tx, org).await? {
+            locations::store::remove(&mut tx, org, None).await?;
+            store::remove(&mut tx, org).await?;
+        }
+        tx.commit().await?;
+    }
+    Ok(())
+}
+
+fn name_is_taken(name: &str) -> Error {
+    Error::Conflict(format!("The organisation name `{name}` is taken. Choose another."))
+}
+
+fn jurisdictions(given: Vec<String>) -> Result<Vec<String>, String> {
+    if given.len() > MAX_JURISDICTIONS {
+        return Err(format!("list at most {MAX_JURISDICTIONS}"));
+    }
+    let unique: Result<std::collections::BTreeSet<_>, _> =
+        given.iter().map(|name| names::normalise(name)).collect();
+    Ok(unique?.into_iter().collect())
+}

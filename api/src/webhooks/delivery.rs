@@ -1,0 +1,64 @@
+//! One attempt at one webhook.
+
+use std::time::Duration;
+
+use aws_lc_rs::hmac;
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use reqwest::header::CONTENT_TYPE;
+use reqwest::{Client, redirect};
+use syncline_model::address::Forbidden;
+use url::Url;
+
+use super::store;
+use crate::keyring::Table;
+use crate::{Api, Error};
+
+const TIMEOUT: Duration = Duration::from_secs(10);
+const NOT_PUBLIC: &str = "The address is not on the public internet.";
+
+pub fn client(api: &Api) -> Result<Client, Error> {
+    let builder = Client::builder().redirect(redirect::Policy::none()).no_proxy().timeout(TIMEOUT);
+    let builder = match &api.config.webhook_guard {
+        Some(guard) => guard.restrict(builder),
+        None => builder,
+    };
+    builder.user_agent("Syncline").build().map_err(Error::internal)
+}
+
+/// The error is shown to the organisation, so it holds nothing from the reply but its status.
+pub async fn deliver(
+    api: &Api,
+    http: &Client,
+    message: &str,
+    webhook: &str,
+    body: String,
+) -> Result<(), String> {
+    let target = store::target(&api.db, webhook).await.map_err(|error| error.to_string())?;
+    let Some((url, sealed)) = target else { return Ok(()) };
+    let key: [u8; 32] =
+        api.config.keyring.open(Table::Webhooks, webhook, sealed).ok_or("no key opens it")?;
+    let url = Url::parse(&url).map_err(|error| error.to_string())?;
+
+    let timestamp = jsonwebtoken::get_current_timestamp();
+    let signed = format!("{message}.{timestamp}.{body}");
+    let signature = hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, &key), signed.as_bytes());
+    let request = (http.post(url.clone()).header(CONTENT_TYPE, "application/json"))
+        .header("webhook-id", message)
+        .header("webhook-timestamp", timestamp)
+        .header("webhook-signature", format!("v1,{}", BASE64_STANDARD.encode(signature)));
+    let outcome = match &api.config.webhook_guard {
+        Some(guard) if guard.check_url(&url).is_err() => Err(NOT_PUBLIC.into()),
+        _ => match request.body(body).send().await {
+            Ok(reply) if reply.status().is_success() => Ok(()),
+            Ok(reply) => Err(format!("It answered HTTP {}.", reply.status().as_u16())),
+            Err(error) if Forbidden::caused(&error) => Err(NOT_PUBLIC.into()),
+            Err(error) if error.is_timeout() => Err("It did not answer in time.".into()),
+            Err(_) => Err("It could not be reached. Check its name and certificate.".into()),
+        },
+    };
+    if let Err(error) = store::note_attempt(&api.db, webhook, outcome.as_ref().err()).await {
+        tracing::warn!(%error, "cannot note how a webhook went");
+    }
+    outcome
+}

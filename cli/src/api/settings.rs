@@ -1,0 +1,130 @@
+//! The control plane's settings. Secrets are taken as text and checked here, because clap's errors
+//! would show them. An empty variable counts as unset.
+
+use std::num::NonZeroU32;
+
+use anyhow::{Context, anyhow, bail};
+use ipnet::IpNet;
+use syncline_api::accounts::oidc::Provider;
+use syncline_api::{Api, Config, Keyring, Mailer};
+use syncline_model::Secret;
+use url::Url;
+
+use super::PARSERS;
+
+#[derive(clap::Args)]
+pub struct Storage {
+    /// The control plane's own Postgres, reached directly and not through a pooler.
+    #[arg(long, env = "SYNCLINE_DATABASE_URL", hide_env_values = true, value_name = "URL")]
+    database_url: String,
+    /// From `openssl rand -base64 32`. The first encrypts, and any others still decrypt.
+    #[arg(long, env = "SYNCLINE_ENCRYPTION_KEYS", hide_env_values = true, value_name = "KEYS")]
+    encryption_keys: String,
+}
+
+#[derive(clap::Args)]
+pub struct Service {
+    /// Where people reach the API, for mail and OIDC.
+    #[arg(long, env = "SYNCLINE_PUBLIC_URL", value_name = "URL")]
+    public_url: Url,
+    /// smtps://user:password@host, or smtp://…:587?tls=required. `stdout` prints mail instead.
+    #[arg(long, env = "SYNCLINE_SMTP_URL", hide_env_values = true, value_name = "URL")]
+    smtp_url: String,
+    /// The sender of mail, such as `Syncline <hello@example.com>`.
+    #[arg(long, env = "SYNCLINE_MAIL_FROM", value_name = "ADDRESS")]
+    mail_from: Option<String>,
+    /// Let anyone sign up without confirming their address. Only for a private install.
+    #[arg(long, env = "SYNCLINE_OPEN_SIGNUP")]
+    open_signup: bool,
+    /// Turns OIDC sign-in on. Its redirect URI is <public URL>/v1/oidc/callback.
+    #[arg(long, env = "SYNCLINE_OIDC_ISSUER", value_name = "URL")]
+    oidc_issuer: Option<String>,
+    #[arg(long, env = "SYNCLINE_OIDC_CLIENT_ID", value_name = "ID")]
+    oidc_client_id: Option<String>,
+    #[arg(
+        long,
+        env = "SYNCLINE_OIDC_CLIENT_SECRET",
+        hide_env_values = true,
+        value_name = "SECRET"
+    )]
+    oidc_client_secret: Option<String>,
+    /// The ranges of the proxies whose X-Forwarded-For is believed.
+    #[arg(long, env = "SYNCLINE_TRUSTED_PROXIES", value_name = "RANGES")]
+    trusted_proxies: Option<String>,
+    /// Private ranges that webhooks may reach.
+    #[arg(long, env = "SYNCLINE_ALLOWED_RANGES", value_name = "RANGES")]
+    allowed_ranges: Option<String>,
+    /// For each user or API key, in this copy.
+    #[arg(long, env = "SYNCLINE_REQUESTS_PER_MINUTE", value_name = "N", default_value_t = Config::REQUESTS_PER_MINUTE)]
+    requests_per_minute: NonZeroU32,
+    /// The most that this copy opens.
+    #[arg(long, env = "SYNCLINE_DATABASE_CONNECTIONS", value_name = "N", default_value_t = Config::DATABASE_CONNECTIONS,
+        value_parser = clap::value_parser!(u32).range(2..))]
+    database_connections: u32,
+}
+
+impl Storage {
+    pub fn config(&self, public_url: &str, mailer: Mailer) -> anyhow::Result<Config> {
+        let keyring = Keyring::parse(&Secret::new(&self.encryption_keys)).map_err(|why| {
+            anyhow!("SYNCLINE_ENCRYPTION_KEYS: {why}; try `openssl rand -base64 32`")
+        })?;
+        Ok(Config::new(Secret::new(self.database_url.trim()), public_url, keyring, PARSERS, mailer))
+    }
+}
+
+impl Service {
+    pub fn config(&self, storage: &Storage) -> anyhow::Result<Config> {
+        if !matches!(self.public_url.scheme(), "http" | "https") {
+            bail!("SYNCLINE_PUBLIC_URL must be like https://api.example.com");
+        }
+        let mailer = match self.smtp_url.trim() {
+            "stdout" => Mailer::Stdout,
+            url => {
+                let from =
+                    given(&self.mail_from).context("SYNCLINE_MAIL_FROM is needed to send mail")?;
+                Mailer::smtp(&Secret::new(url), from).map_err(|why| anyhow!(why))?
+            }
+        };
+        let guard = given(&self.allowed_ranges).unwrap_or_default().parse();
+        Ok(Config {
+            open_signup: self.open_signup,
+            oidc: self.oidc()?,
+            trusted_proxies: self.trusted_proxies()?,
+            webhook_guard: Some(guard.context("SYNCLINE_ALLOWED_RANGES")?),
+            requests_per_minute: self.requests_per_minute,
+            database_connections: self.database_connections,
+            ..storage.config(self.public_url.as_str(), mailer)?
+        })
+    }
+
+    fn oidc(&self) -> anyhow::Result<Option<Provider>> {
+        match [&self.oidc_issuer, &self.oidc_client_id, &self.oidc_client_secret].map(given) {
+            [None, None, None] => Ok(None),
+            [Some(issuer), Some(id), Some(secret)] => {
+                let issuer = issuer.parse().context("SYNCLINE_OIDC_ISSUER is not a URL")?;
+                Ok(Some(Provider::new(&issuer, id.into(), Secret::new(secret))?))
+            }
+            _ => bail!("set all or none of SYNCLINE_OIDC_ISSUER, _CLIENT_ID and _CLIENT_SECRET"),
+        }
+    }
+
+    fn trusted_proxies(&self) -> anyhow::Result<Vec<IpNet>> {
+        let entries = given(&self.trusted_proxies).unwrap_or_default().split([',', ' ']);
+        let parse = |entry: &str| {
+            let range =
+                entry.parse().or_else(|_| entry.parse::<std::net::IpAddr>().map(IpNet::from));
+            range.map_err(|_| {
+                anyhow!("SYNCLINE_TRUSTED_PROXIES: {entry} is not a range such as 10.0.0.0/8")
+            })
+        };
+        entries.filter(|entry| !entry.is_empty()).map(parse).collect()
+    }
+}
+
+pub async fn start(config: Config) -> anyhow::Result<Api> {
+    Api::start(config).await.context("cannot use SYNCLINE_DATABASE_URL")
+}
+
+fn given(setting: &Option<String>) -> Option<&str> {
+    setting.as_deref().map(str::trim).filter(|text| !text.is_empty())
+}
