@@ -3,6 +3,7 @@
 use std::io::Write;
 use std::process::ExitCode;
 
+use syncline_node::{Variables, guard_upstream};
 use syncline_upstream::check::{Finding, Report, check};
 use syncline_upstream::{ConnectOptions, Scope};
 use tokio_util::sync::CancellationToken;
@@ -51,6 +52,7 @@ pub async fn run(args: Args, shutdown: CancellationToken) -> anyhow::Result<Exit
     let (report, code) = match args.url.join(" ").parse::<ConnectOptions>() {
         Err(error) => (Report { findings: vec![error.into()], tables: Vec::new() }, BAD_INPUT),
         Ok(options) => {
+            let options = guard_upstream(options, &Variables::from_environment())?;
             let Some(report) = shutdown.run_until_cancelled(check(&options, &scope)).await else {
                 return Ok(INTERRUPTED.into());
             };

@@ -99,7 +99,9 @@ async fn serve(
     let gateway = Gateway::new(config, table);
 
     let greeting = greeting(&url, dir);
-    let router = api.router().merge(gateway.router()).route("/", get(greeting.clone()));
+    let router = syncline_telemetry::http::observe(api.router())
+        .merge(gateway.router())
+        .route("/", get(greeting.clone()));
     tokio::spawn(syncline_gateway::serve(listener, router));
     let (agent_end, driver_end) = syncline_operator::link();
     let stop_driver = CancellationToken::new();

@@ -3,11 +3,12 @@
 use std::io::{IsTerminal, stderr};
 
 use anyhow::bail;
+use syncline_telemetry::{Telemetry, is_traced};
 use tracing::Level;
-use tracing_subscriber::filter::Targets;
+use tracing_subscriber::filter::{Targets, filter_fn};
 use tracing_subscriber::prelude::*;
 
-pub fn init() -> anyhow::Result<()> {
+pub fn init(telemetry: Option<&Telemetry>) -> anyhow::Result<()> {
     let level = match setting("ZERO_LOG_LEVEL").as_str() {
         "debug" => Level::DEBUG,
         "info" | "" => Level::INFO,
@@ -23,7 +24,18 @@ pub fn init() -> anyhow::Result<()> {
         "json" => lines.json().flatten_event(true).boxed(),
         other => bail!("ZERO_LOG_FORMAT is {other:?}; use text or json"),
     };
-    tracing_subscriber::registry().with(lines).with(filter).init();
+    let registry = tracing_subscriber::registry();
+    match telemetry.and_then(Telemetry::layer) {
+        None => registry.with(lines).with(filter).init(),
+        Some(traces) => {
+            let lines = lines.with_filter(filter.clone());
+            // What neither layer wants is refused here, before it disturbs their own filters.
+            let either = filter_fn(move |what| {
+                filter.would_enable(what.target(), what.level()) || is_traced(what)
+            });
+            registry.with(lines).with(traces).with(either.with_max_level_hint(Level::DEBUG)).init();
+        }
+    }
     Ok(())
 }
 

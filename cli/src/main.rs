@@ -9,11 +9,14 @@ mod logging;
 mod node;
 mod postgres;
 mod shutdown;
+mod telemetry;
 
+use std::io::Write;
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory, FromArgMatches, Parser};
 use syncline_node::Role;
+use tokio_util::sync::CancellationToken;
 
 /// Sync as a service for Zero apps.
 #[derive(Parser)]
@@ -37,6 +40,10 @@ enum Command {
     Api(Box<api::Args>),
     /// Set the service up: its staff, regions and encryption keys.
     Staff(api::staff::Args),
+    #[command(flatten)]
+    Client(syncline_client::Command),
+    /// Print a shell's completions.
+    Completions { shell: clap_complete::Shell },
     /// Run a local Postgres, for the example app and the tests.
     #[command(hide = true)]
     Postgres(postgres::Args),
@@ -44,7 +51,10 @@ enum Command {
 
 #[tokio::main]
 async fn main() -> ExitCode {
-    match run(Command::parse()).await {
+    let arguments = Command::command().get_matches();
+    let command = Command::from_arg_matches(&arguments).unwrap_or_else(|error| error.exit());
+    let name = arguments.subcommand_name().unwrap_or_default();
+    match telemetry::around(name, run(command)).await {
         Ok(code) => code,
         Err(error) => {
             eprintln!("error: {error:#}");
@@ -54,8 +64,11 @@ async fn main() -> ExitCode {
 }
 
 async fn run(command: Command) -> anyhow::Result<ExitCode> {
-    logging::init()?;
-    let shutdown = shutdown::on_signal()?;
+    // The customer's commands have nothing to clean up, so Ctrl-C keeps its usual effect.
+    let shutdown = match command {
+        Command::Client(_) => CancellationToken::new(),
+        _ => shutdown::on_signal()?,
+    };
     match command {
         Command::Check(args) => check::run(args, shutdown).await,
         Command::Dev(args) => dev::run(args, shutdown).await.map(|()| ExitCode::SUCCESS),
@@ -66,6 +79,16 @@ async fn run(command: Command) -> anyhow::Result<ExitCode> {
         Command::Gateway(args) => gateway::run(args, shutdown).await.map(|()| ExitCode::SUCCESS),
         Command::Api(args) => api::run(*args, shutdown).await.map(|()| ExitCode::SUCCESS),
         Command::Staff(args) => api::staff::run(args).await.map(|()| ExitCode::SUCCESS),
+        Command::Client(command) => Ok(syncline_client::run(command).await),
+        Command::Completions { shell } => completions(shell),
         Command::Postgres(args) => postgres::run(args, shutdown).await,
     }
+}
+
+fn completions(shell: clap_complete::Shell) -> anyhow::Result<ExitCode> {
+    // The library panics if it cannot write, as when a pipe is closed.
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Command::command(), "syncline", &mut script);
+    std::io::stdout().write_all(&script)?;
+    Ok(ExitCode::SUCCESS)
 }

@@ -33,6 +33,10 @@ impl Admissions {
         self.0.borrow().values().sum()
     }
 
+    pub fn by_cluster(&self) -> Vec<(String, u64)> {
+        self.0.borrow().iter().map(|(id, &open)| (id.to_string(), open as u64)).collect()
+    }
+
     pub async fn emptied(&self) {
         let _ = self.0.subscribe().wait_for(HashMap::is_empty).await;
     }

@@ -37,6 +37,17 @@ pub enum Outcome {
     NoCluster,
 }
 
+impl Outcome {
+    pub fn code(&self) -> &'static str {
+        match self {
+            Self::Upgraded(..) => "connected",
+            Self::Declined(_) => "declined",
+            Self::NoWorker => "no_worker",
+            Self::NoCluster => "no_cluster",
+        }
+    }
+}
+
 impl Handshake {
     /// `None` unless it is a WebSocket upgrade of `[/<base>]/sync/v<N>/connect`.
     pub fn read(request: &Request) -> Option<Self> {

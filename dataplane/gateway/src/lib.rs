@@ -1,12 +1,14 @@
 //! Routes Zero's WebSocket connections to the workers of their cluster.
 //!
-//! Only the sync route is forwarded, so a node's other routes cannot be reached from outside.
+//! Besides the sync route, only the `admin` routes that take a signed token are forwarded.
 
+mod admin;
 mod admission;
 mod choice;
 mod dial;
 mod frames;
 mod handover;
+mod metrics;
 pub mod routes_file;
 mod server;
 mod table;
@@ -29,6 +31,7 @@ pub use server::serve;
 use admission::Admissions;
 use dial::{Handshake, Outcome};
 use handover::{Drain, Hint};
+use metrics::Metrics;
 use table::Table;
 
 pub struct Config {
@@ -57,28 +60,33 @@ pub struct Gateway {
     admissions: Admissions,
     retiring: CancellationToken,
     drain: Drain,
+    metrics: Metrics,
 }
 
 impl Gateway {
     pub fn new(config: Config, routes: watch::Receiver<Routes>) -> Arc<Self> {
-        Arc::new(Self {
+        let gateway = Arc::new(Self {
             config,
             table: Table::new(routes),
             admissions: Admissions::default(),
             retiring: CancellationToken::new(),
             drain: Drain::default(),
-        })
+            metrics: Metrics::new(),
+        });
+        metrics::define(&gateway);
+        gateway
     }
 
     /// It has no fallback and leaves `/` alone, so it can share a port with other routes.
     pub fn router(self: &Arc<Self>) -> Router {
-        Router::new()
+        let routes = Router::new()
             .route("/healthz", get("OK"))
             .route("/readyz", get(readiness))
             .route("/{base}", get(cluster_readiness))
             .route("/sync/{version}/connect", get(connect))
             .route("/{base}/sync/{version}/connect", get(connect))
-            .with_state(self.clone())
+            .merge(admin::routes());
+        syncline_telemetry::http::observe(routes.with_state(self.clone()))
     }
 
     /// Stops being ready, gives load balancers `notice` to see that, then hands every client over
@@ -127,18 +135,29 @@ async fn connect(State(gateway): State<Arc<Gateway>>, mut request: Request) -> R
     };
     let client = hyper::upgrade::on(&mut request);
     let Some(admission) = gateway.admissions.admit(&cluster, route.max_connections) else {
+        gateway.metrics.count("full");
         return handover::refuse(&handshake, client, Hint::Full);
     };
     let outcome = tokio::select! {
         biased;
-        () = gateway.drain.begun() => return handover::refuse(&handshake, client, Hint::Leaving),
+        () = gateway.drain.begun() => {
+            gateway.metrics.count("draining");
+            return handover::refuse(&handshake, client, Hint::Leaving);
+        }
         outcome = dial::reach(&gateway, &cluster, &handshake) => outcome,
     };
+    gateway.metrics.count(outcome.code());
     match outcome {
         Outcome::Upgraded(reply, worker) => {
             tokio::spawn(async move {
                 if let Ok(client) = client.await {
-                    tunnel::run(client, worker, gateway.drain.my_turn()).await;
+                    tunnel::run(
+                        client,
+                        worker,
+                        gateway.drain.my_turn(),
+                        &gateway.metrics.sent_bytes,
+                    )
+                    .await;
                 }
                 drop(admission);
             });

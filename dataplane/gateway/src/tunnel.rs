@@ -2,6 +2,7 @@
 
 use std::io;
 use std::pin::pin;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use hyper::upgrade::Upgraded;
@@ -22,7 +23,12 @@ const SETTLING_TIME: Duration = Duration::from_secs(1);
 const BUFFER_BYTES: usize = 8 * 1024;
 
 /// When `leave` resolves, the client is sent away after the message that it is receiving.
-pub async fn run(client: Upgraded, worker: Upgraded, leave: impl Future<Output = ()>) {
+pub async fn run(
+    client: Upgraded,
+    worker: Upgraded,
+    leave: impl Future<Output = ()>,
+    sent_bytes: &AtomicU64,
+) {
     let leave = async { tokio::join!(leave, sleep(SETTLING_TIME)).0 };
     let (mut from_client, mut to_client) = split(TokioIo::new(client));
     let (from_worker, mut to_worker) = split(TokioIo::new(worker));
@@ -32,7 +38,7 @@ pub async fn run(client: Upgraded, worker: Upgraded, leave: impl Future<Output =
         let _ = copy(&mut from_client, &mut sink()).await;
     });
     let mut down = pin!(async {
-        let _ = relay_down(from_worker, &mut to_client, leave).await;
+        let _ = relay_down(from_worker, &mut to_client, leave, sent_bytes).await;
         let _ = to_client.shutdown().await;
     });
     let _ = tokio::select! {
@@ -45,6 +51,7 @@ async fn relay_down(
     mut worker: impl AsyncRead + Unpin,
     mut client: impl AsyncWrite + Unpin,
     leave: impl Future<Output = ()>,
+    sent_bytes: &AtomicU64,
 ) -> io::Result<()> {
     let mut leave = pin!(leave);
     let mut leaving = false;
@@ -67,6 +74,7 @@ async fn relay_down(
             passed += cursor.advance(&buffer[passed..read]);
         }
         timeout(STALL_TIMEOUT, client.write_all(&buffer[..passed])).await??;
+        sent_bytes.fetch_add(passed as u64, Ordering::Relaxed);
     }
     if !cursor.closed() {
         timeout(STALL_TIMEOUT, client.write_all(&Hint::Leaving.frames())).await??;

@@ -1,11 +1,14 @@
 //! The roles of a cluster's processes: engine, coordinator and worker.
 
 mod data_dir;
+mod gate;
+mod metrics;
 mod role;
 mod routes;
 mod settings;
 mod state;
+mod tokens;
 
 pub use role::{Node, NodeError, Role};
-pub use settings::{SettingError, Settings, Variables};
+pub use settings::{SettingError, Settings, Variables, guard_upstream};
 pub use syncline_coordinator::teardown;

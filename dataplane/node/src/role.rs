@@ -12,9 +12,9 @@ use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 
-use crate::routes::{self, Gate};
+use crate::gate::Gate;
 use crate::state::{Feed, NodeState};
-use crate::{SettingError, Settings, data_dir};
+use crate::{SettingError, Settings, data_dir, metrics, routes};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
@@ -91,7 +91,8 @@ impl Node {
         };
 
         let state = Arc::new(NodeState::new(heads, feed, worker, settings.keepalive_timeout));
-        let gate = Gate::new(key, access, settings.operator_password());
+        metrics::define(&state);
+        let gate = Gate::new(key, access, settings.operator_password(), settings.admin_tokens());
         let routes = routes.merge(routes::router(state.clone(), gate));
         tracing::info!(?role, version = env!("CARGO_PKG_VERSION"), "started");
         Ok(Self { state, routes, feeder, stop_feeder, worker_ended, _lock: lock })

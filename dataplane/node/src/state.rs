@@ -17,7 +17,7 @@ pub(crate) enum Feed {
 
 pub(crate) struct NodeState {
     heads: watch::Receiver<Option<Head>>,
-    feed: Feed,
+    pub feed: Feed,
     worker: Option<Worker>,
     draining: CancellationToken,
     keepalive: Notify,

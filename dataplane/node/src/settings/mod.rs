@@ -1,17 +1,21 @@
 //! A node's settings: zero-cache's `ZERO_*` variables, and a few of our own.
 //! `docs/settings.md` lists them.
 
+mod guard;
 mod variables;
 
 use std::net::{Ipv6Addr, SocketAddr};
 use std::path::PathBuf;
 use std::time::Duration;
 
+pub use guard::guard_upstream;
 use secrecy::SecretString;
 use syncline_link::RecordLimits;
 use syncline_worker::{EndpointConfig, InspectorAccess};
 use url::Url;
 pub use variables::{SettingError, Variables};
+
+use crate::tokens::AdminTokens;
 
 const SECOND: Duration = Duration::from_secs(1);
 const HOUR: Duration = Duration::from_hours(1);
@@ -108,7 +112,7 @@ impl Settings {
             .parse()
             .map_err(|why| SettingError::new(NAME, format!("cannot be used: {why}")))?;
         let mut config = syncline_coordinator::Config::new(
-            upstream,
+            guard_upstream(upstream, variables)?,
             self.cluster_id.clone(),
             self.data_dir.clone(),
         );
@@ -171,6 +175,7 @@ impl Settings {
             shard: self.shard,
             query: endpoint(variables, "ZERO_QUERY", "ZERO_GET_QUERIES")?,
             mutate: endpoint(variables, "ZERO_MUTATE", "ZERO_PUSH")?,
+            address_guard: guard::read(variables)?,
             inspector: self.admin_access()?,
             revalidate_every: every("ZERO_AUTH_REVALIDATE_INTERVAL_SECONDS")?,
             retransform_every: every("ZERO_AUTH_RETRANSFORM_INTERVAL_SECONDS")?,
@@ -189,6 +194,11 @@ impl Settings {
                 "is not set; it guards the status and the inspector. Set it, or NODE_ENV=development",
             )),
         }
+    }
+
+    pub(crate) fn admin_tokens(&self) -> Option<AdminTokens> {
+        let file = self.variables.text("SYNCLINE_ADMIN_JWKS_FILE")?;
+        Some(AdminTokens::new(file.into(), &self.cluster_id))
     }
 
     /// Opens the status routes but, unlike the admin password, no client's queries.

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use secrecy::SecretString;
+use syncline_model::address::AddressGuard;
 
 use crate::app::EndpointConfig;
 
@@ -14,6 +15,8 @@ pub struct Config {
     pub shard: u32,
     pub query: EndpointConfig,
     pub mutate: EndpointConfig,
+    /// Limits where those two may be, if the app's owner does not own this network.
+    pub address_guard: Option<AddressGuard>,
     pub inspector: InspectorAccess,
     /// How often each connection's credentials go to the app again.
     pub revalidate_every: Duration,

@@ -8,10 +8,11 @@ mod clock;
 mod config;
 mod hub;
 mod keys;
-pub mod metrics;
+mod metrics;
 mod record;
 mod schemas;
 mod session;
+mod spans;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -83,7 +84,7 @@ impl Worker {
             query: Endpoint::new("query", QUERY_TIMEOUT, &config)?,
             mutate: Endpoint::new("mutate", MUTATE_TIMEOUT, &config)?,
             socket: session::socket_options(&config),
-            metrics: Metrics::default(),
+            metrics: Metrics::new(),
             admissions: Semaphore::new(ADMISSIONS_AT_ONCE),
             sessions: TaskTracker::new(),
             draining: CancellationToken::new(),
@@ -92,6 +93,7 @@ impl Worker {
             origin,
             hub,
         });
+        metrics::define(&shared);
         Ok((Self(shared.clone()), hub::spawn(shared, mailbox)?))
     }
 
@@ -101,10 +103,6 @@ impl Worker {
             .route("/sync/{version}/connect", get(session::connect))
             .route("/{base}/sync/{version}/connect", get(session::connect))
             .with_state(self.0.clone())
-    }
-
-    pub fn metrics(&self) -> &Metrics {
-        &self.0.metrics
     }
 
     pub fn status(&self) -> ServingStatus {
@@ -124,7 +122,10 @@ impl Worker {
         shared.draining.cancel();
         shared.sessions.close();
         let _ = tokio::time::timeout(DRAIN_TIMEOUT, shared.sessions.wait()).await;
-        shared.hub.finish_turn().await;
+        // The hub takes no commands until there is a replica.
+        if shared.origin.heads.borrow().is_some() {
+            shared.hub.finish_turn().await;
+        }
         shared.stopped.cancel();
         shared.store.records.flush().await;
     }

@@ -1,12 +1,16 @@
 //! What a worker counts. Names of queries and tables appear; arguments and values never do.
 
+mod definitions;
+
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
+pub(crate) use definitions::define;
 use parking_lot::Mutex;
+use syncline_telemetry::metrics::Durations;
 
 /// Further query names are counted together under this one.
 const MOST_QUERY_NAMES: usize = 500;
@@ -35,22 +39,27 @@ impl Counter {
     }
 }
 
-/// Durations, in buckets that double from 64 µs to about a minute, and one for longer ones.
-#[derive(Default)]
+/// Durations that the inspector reads too, in buckets that double from 64 µs to about a minute,
+/// and one for longer ones.
 pub struct Histogram {
+    exported: Durations,
     counts: [Counter; 22],
     micros: [Counter; 22],
 }
 
 pub struct Bucket {
-    /// `None` for the last.
-    pub up_to: Option<Duration>,
     pub count: u64,
     pub total: Duration,
 }
 
 impl Histogram {
+    fn new(name: &'static str, about: &'static str) -> Self {
+        let (counts, micros) = Default::default();
+        Self { exported: Durations::new(name, about), counts, micros }
+    }
+
     pub(crate) fn record(&self, duration: Duration) {
+        self.exported.record(duration, &[]);
         let micros = duration.as_micros() as u64;
         let bucket = (micros.div_ceil(64).next_power_of_two().ilog2() as usize).min(21);
         self.counts[bucket].add(1);
@@ -58,8 +67,7 @@ impl Histogram {
     }
 
     pub fn buckets(&self) -> impl Iterator<Item = Bucket> {
-        self.counts.iter().zip(&self.micros).enumerate().map(|(at, (count, micros))| Bucket {
-            up_to: (at < 21).then(|| Duration::from_micros(64 << at)),
+        self.counts.iter().zip(&self.micros).map(|(count, micros)| Bucket {
             count: count.get(),
             total: Duration::from_micros(micros.get()),
         })
@@ -79,7 +87,6 @@ pub struct QueryCost {
     pub errors: Counter,
 }
 
-#[derive(Default)]
 pub struct Metrics {
     pub connections: Counter,
     pub groups: Counter,
@@ -92,8 +99,7 @@ pub struct Metrics {
     pub resets: Counter,
     pub load_time: Histogram,
     pub update_time: Histogram,
-    /// From a commit in Postgres, by its clock, until its poke is written.
-    pub delivery_time: Histogram,
+    pub delivery_time: Durations,
     queries: Mutex<BTreeMap<Arc<str>, Arc<QueryCost>>>,
     /// Connections that were ended with an error, by its kind.
     errors: Mutex<BTreeMap<String, u64>>,
@@ -101,6 +107,30 @@ pub struct Metrics {
 }
 
 impl Metrics {
+    pub(crate) fn new() -> Self {
+        Self {
+            connections: Counter::default(),
+            groups: Counter::default(),
+            windows: Counter::default(),
+            sent_bytes: Counter::default(),
+            pokes: Counter::default(),
+            resumes: Counter::default(),
+            resets: Counter::default(),
+            load_time: Histogram::new("syncline.load.duration", "Loading one query."),
+            update_time: Histogram::new(
+                "syncline.update.duration",
+                "Bringing all live queries to a new version.",
+            ),
+            delivery_time: Durations::new(
+                "syncline.commit_to_send.duration",
+                "From a commit in Postgres, by its clock, until its poke is written.",
+            ),
+            queries: Mutex::default(),
+            errors: Mutex::default(),
+            unsatisfied: Mutex::default(),
+        }
+    }
+
     pub fn queries(&self) -> BTreeMap<Arc<str>, Arc<QueryCost>> {
         self.queries.lock().clone()
     }

@@ -13,7 +13,7 @@ use tokio::net::{TcpStream, UnixStream, lookup_host};
 use tokio::time::timeout;
 
 use super::transport::{Security, Transport};
-use crate::options::Host;
+use crate::options::{AddressFilter, Host};
 use crate::{ConnectOptions, DialError};
 
 /// How long one address has to itself before the next is tried as well (RFC 8305).
@@ -87,7 +87,7 @@ async fn resolve(host: &Host) -> Result<Vec<Endpoint>, DialError> {
 
 /// The one gate between a resolved address and a socket.
 fn permitted(options: &ConnectOptions, mut all: Vec<Endpoint>) -> Result<Vec<Endpoint>, DialError> {
-    if let Some(allowed) = options.allowed_addresses {
+    if let Some(AddressFilter(allowed)) = &options.allowed_addresses {
         all.retain(|to| matches!(to, Endpoint::Tcp(to) if allowed(to.ip().to_canonical())));
         if all.is_empty() {
             return Err(DialError::Forbidden);

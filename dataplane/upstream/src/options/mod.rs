@@ -7,6 +7,7 @@ mod tests;
 
 use std::net::IpAddr;
 use std::str::FromStr;
+use std::sync::Arc;
 use std::time::Duration;
 
 use secrecy::{ExposeSecret, SecretString};
@@ -25,8 +26,17 @@ pub struct ConnectOptions {
     pub(crate) server_options: Option<SecretString>,
     pub(crate) application_name: String,
     pub(crate) connect_timeout: Duration,
-    pub(crate) allowed_addresses: Option<fn(IpAddr) -> bool>,
+    pub(crate) allowed_addresses: Option<AddressFilter>,
     notices: Vec<String>,
+}
+
+#[derive(Clone)]
+pub(crate) struct AddressFilter(pub Arc<dyn Fn(IpAddr) -> bool + Send + Sync>);
+
+impl std::fmt::Debug for AddressFilter {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("AddressFilter")
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -139,7 +149,7 @@ impl ConnectOptions {
 
     /// For a string from someone who does not own this machine: dials only the resolved addresses
     /// that pass, and opens no Unix socket or file.
-    pub fn restricted_to(self, allowed: fn(IpAddr) -> bool) -> Self {
-        Self { allowed_addresses: Some(allowed), ..self }
+    pub fn restricted_to(self, allowed: impl Fn(IpAddr) -> bool + Send + Sync + 'static) -> Self {
+        Self { allowed_addresses: Some(AddressFilter(Arc::new(allowed))), ..self }
     }
 }

@@ -7,12 +7,15 @@ use http::{HeaderMap, HeaderValue};
 use syncline_protocol::down::{Call, Error, Kind};
 use syncline_protocol::endpoint::{self, Caller, Transformed};
 use syncline_protocol::up::{InitConnection, MutationId, NamedQuery, Push};
+use syncline_telemetry::trace;
 use tokio::sync::watch;
+use tracing::debug_span;
 
 use super::Endpoint;
 use super::target::{Target, Wishes};
 use crate::Shared;
 use crate::keys::Identity;
+use crate::spans::traced;
 
 /// The value of `Authorization`, if the user is logged in.
 #[derive(Clone, Default, PartialEq)]
@@ -67,6 +70,25 @@ impl AppCaller {
         queries: &[NamedQuery],
         trace: Option<&str>,
     ) -> Result<(Identity, Vec<Transformed>), Error> {
+        let span =
+            debug_span!("authorize", otel.kind = "server", syncline.queries = queries.len() as i64);
+        traced(trace, span, self.ask(queries, trace)).await
+    }
+
+    pub async fn push(&self, push: &Push) -> Result<(), Error> {
+        let span = debug_span!(
+            "push",
+            otel.kind = "server",
+            syncline.mutations = push.mutations.len() as i64
+        );
+        traced(push.traceparent.as_deref(), span, self.forward(push)).await
+    }
+
+    async fn ask(
+        &self,
+        queries: &[NamedQuery],
+        trace: Option<&str>,
+    ) -> Result<(Identity, Vec<Transformed>), Error> {
         let call = Call::Transform(queries.iter().map(|query| query.id.clone()).collect());
         let target = usable(&self.query, &call)?;
         let body = endpoint::transform_request(queries);
@@ -82,7 +104,7 @@ impl AppCaller {
         Ok((self.shared.store.keys.identity(parts), answers))
     }
 
-    pub async fn push(&self, push: &Push) -> Result<(), Error> {
+    async fn forward(&self, push: &Push) -> Result<(), Error> {
         let ids = push.mutations.iter().map(|m| MutationId { client: m.client.clone(), id: m.id });
         let call = Call::Push(ids.collect());
         let target = usable(&self.mutate, &call)?;
@@ -108,8 +130,8 @@ impl AppCaller {
             if let Some(token) = &used.0 {
                 headers.insert(AUTHORIZATION, token.clone());
             }
-            if let Some(Ok(trace)) = trace.map(HeaderValue::from_str) {
-                headers.insert("traceparent", trace);
+            if let Some(Ok(trace)) = trace::onward(trace).map(HeaderValue::try_from) {
+                headers.insert(trace::HEADER, trace);
             }
             headers
         };

@@ -1,15 +1,19 @@
 //! Calls to one of the app's endpoints: bounded in number and time, and retried while that helps.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use http::header::CONTENT_TYPE;
 use http::{HeaderMap, StatusCode};
 use parking_lot::Mutex;
+use syncline_model::address::{AddressGuard, Forbidden};
 use syncline_model::node::EndpointFailure;
 use syncline_protocol::down::{Call, Error, Kind};
+use syncline_telemetry::metrics::{Durations, KeyValue};
+use syncline_telemetry::trace;
 use tokio::sync::Semaphore;
 use tokio::time::{sleep, timeout};
+use tracing::{Instrument, debug_span};
 use url::Url;
 
 /// So that a storm of reconnects does not flatten the app.
@@ -25,9 +29,11 @@ const FAILURES_REPORTED: u64 = 3;
 pub(crate) struct Endpoint {
     name: &'static str,
     client: reqwest::Client,
+    guard: Option<AddressGuard>,
     parameters: [(&'static str, String); 2],
     slots: Semaphore,
     failure: Mutex<EndpointFailure>,
+    durations: Durations,
 }
 
 enum Failure {
@@ -36,6 +42,7 @@ enum Failure {
     Timeout,
     Unreachable,
     Crowded,
+    Forbidden,
 }
 
 impl Failure {
@@ -44,15 +51,33 @@ impl Failure {
             Self::Status(status, _) => {
                 status.is_server_error() || matches!(status.as_u16(), 408 | 429)
             }
-            Self::TooLarge => false,
+            Self::TooLarge | Self::Forbidden => false,
             Self::Timeout | Self::Unreachable | Self::Crowded => true,
+        }
+    }
+
+    /// For logs, labels and spans.
+    fn code(&self) -> &str {
+        match self {
+            Self::Status(status, _) => status.as_str(),
+            Self::TooLarge => "too_large",
+            Self::Timeout => "timeout",
+            Self::Unreachable => "unreachable",
+            Self::Crowded => "crowded",
+            Self::Forbidden => "address_not_allowed",
         }
     }
 }
 
 impl From<reqwest::Error> for Failure {
     fn from(error: reqwest::Error) -> Self {
-        if error.is_timeout() { Self::Timeout } else { Self::Unreachable }
+        if Forbidden::caused(&error) {
+            Self::Forbidden
+        } else if error.is_timeout() {
+            Self::Timeout
+        } else {
+            Self::Unreachable
+        }
     }
 }
 
@@ -63,15 +88,22 @@ impl Endpoint {
         config: &crate::Config,
     ) -> reqwest::Result<Self> {
         // A redirect or a proxy would take users' credentials somewhere the settings do not name.
-        let client = reqwest::Client::builder()
+        let mut client = reqwest::Client::builder()
             .redirect(reqwest::redirect::Policy::none())
             .no_proxy()
             .timeout(patience)
-            .user_agent(concat!("syncline/", env!("CARGO_PKG_VERSION")))
-            .build()?;
+            .user_agent(concat!("syncline/", env!("CARGO_PKG_VERSION")));
+        if let Some(guard) = &config.address_guard {
+            client = guard.restrict(client);
+        }
         Ok(Self {
             name,
-            client,
+            client: client.build()?,
+            guard: config.address_guard.clone(),
+            durations: Durations::new(
+                "syncline.app.call.duration",
+                "One attempt to call the app, with its wait for a turn.",
+            ),
             parameters: [("schema", config.app_schema()), ("appID", config.app_id.clone())],
             slots: Semaphore::new(CONCURRENT_CALLS),
             failure: Mutex::new(EndpointFailure { endpoint: name.into(), ..Default::default() }),
@@ -89,7 +121,9 @@ impl Endpoint {
         let mut waits = RETRY_WAITS_MS.into_iter();
         let mut timed_out = false;
         let outcome = loop {
-            let outcome = self.attempt(url, &mut headers, body.clone()).await;
+            let span = debug_span!("POST", otel.kind = "client", syncline.endpoint = self.name);
+            let attempt = self.attempt(url, &mut headers, body.clone());
+            let outcome = self.measure(attempt).instrument(span).await;
             let retry = match &outcome {
                 Err(Failure::Timeout) => !std::mem::replace(&mut timed_out, true),
                 Ok(_) | Err(Failure::Crowded) => false,
@@ -110,12 +144,28 @@ impl Endpoint {
         Some(self.failure.lock().clone()).filter(|failure| failure.failures >= FAILURES_REPORTED)
     }
 
+    async fn measure(
+        &self,
+        attempt: impl Future<Output = Result<Vec<u8>, Failure>>,
+    ) -> Result<Vec<u8>, Failure> {
+        let started = Instant::now();
+        let outcome =
+            attempt.await.inspect_err(|failure| trace::fail(format_args!("{}", failure.code())));
+        let code = outcome.as_ref().err().map_or("ok", Failure::code).to_owned();
+        let labels = [KeyValue::new("endpoint", self.name), KeyValue::new("outcome", code)];
+        self.durations.record(started.elapsed(), &labels);
+        outcome
+    }
+
     async fn attempt(
         &self,
         url: &Url,
         headers: &mut impl FnMut() -> HeaderMap,
         body: Bytes,
     ) -> Result<Vec<u8>, Failure> {
+        if self.guard.as_ref().is_some_and(|guard| guard.check_url(url).is_err()) {
+            return Err(Failure::Forbidden);
+        }
         let _slot =
             timeout(QUEUE_TIMEOUT, self.slots.acquire()).await.map_err(|_| Failure::Crowded)?;
         let mut headers = headers();
@@ -145,8 +195,8 @@ impl Endpoint {
         };
         record.failures += 1;
         if record.failures.is_power_of_two() {
-            let EndpointFailure { endpoint, status, failures } = &*record;
-            tracing::warn!(endpoint, status, failures, "calls to the app are failing");
+            let (cause, failures) = (failure.map(Failure::code), record.failures);
+            tracing::warn!(endpoint = self.name, cause, failures, "calls to the app are failing");
         }
     }
 
@@ -157,6 +207,7 @@ impl Endpoint {
             Failure::Timeout => "did not answer in time".into(),
             Failure::Unreachable => "cannot be reached from the sync server".into(),
             Failure::Crowded => "has too many calls waiting".into(),
+            Failure::Forbidden => format!("is not called: {Forbidden}"),
         };
         let message = format!("The app's {} endpoint {what}.", self.name);
         match failure {
@@ -172,6 +223,7 @@ impl Endpoint {
                     .with("status", status.as_u16())
                     .with("bodyPreview", preview)
             }
+            Failure::Forbidden => Error::failed(call, "internal", message),
             _ => Error::failed(call, "parse", message),
         }
     }

@@ -23,6 +23,7 @@ use self::reader::Reader;
 use self::wire::{Ending, Wire};
 use crate::app::{AppCaller, Token};
 use crate::hub::{Member, Outgoing, Request};
+use crate::spans::traced;
 use crate::{Shared, clock};
 
 const INIT_TIMEOUT: Duration = Duration::from_secs(30);
@@ -73,8 +74,13 @@ async fn run(
             );
             let app = Arc::new(app);
             drop(headers);
-            let turn =
-                Box::pin(admission::admit(shared, &app, &member, peer, connect, *init)).await?;
+            let turn = {
+                let trace = init.traceparent.clone();
+                let span = tracing::debug_span!("connect", otel.kind = "server");
+                let admit = admission::admit(shared, &app, &member, peer, connect, *init);
+                Box::pin(traced(trace.as_deref(), span, admit))
+            };
+            let turn = turn.await?;
             pusher.start(shared, app.clone(), turn);
             tokio::select! {
                 ending = authorizer::run(shared, &app, &member, jobs, tokens) => ending,
@@ -136,7 +142,7 @@ async fn write(
                 wire.flush().await?;
                 shared.metrics.pokes.add(1);
                 if let Some(Ok(delay)) = committed_at.map(|at| at.elapsed()) {
-                    shared.metrics.delivery_time.record(delay);
+                    shared.metrics.delivery_time.record(delay, &[]);
                 }
                 member.poke_written().await;
             }

@@ -1,0 +1,170 @@
+//! `syncline clusters`
+
+mod env_file;
+mod settings;
+mod view;
+mod wait;
+
+use serde_json::{Value, json};
+
+use self::settings::Settings;
+use self::wait::Patience;
+use crate::error::{Kind, Result};
+use crate::output::{Output, note, table, words};
+use crate::rest::{Rest, items};
+use crate::session::Session;
+use crate::{input, locations};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(subcommand)]
+    action: Action,
+}
+
+#[derive(clap::Subcommand)]
+enum Action {
+    /// Start syncing a database, wait until it is ready, and print the client's cacheURL.
+    Create {
+        #[command(flatten)]
+        change: Change,
+        /// Where it runs [default: the only location]
+        #[arg(long, value_name = "NAME")]
+        location: Option<String>,
+        #[command(flatten)]
+        settings: Settings,
+    },
+    /// List the organisation's clusters.
+    List,
+    /// Show a cluster's settings, status and problems.
+    Show { name: String },
+    /// Change the settings that are given, and leave the rest.
+    Update {
+        #[command(flatten)]
+        change: Change,
+        #[command(flatten)]
+        settings: Settings,
+    },
+    /// Stop a cluster, and drop its replication slot.
+    Pause(Change),
+    /// Start a paused cluster again.
+    Resume(Change),
+    /// Copy every table again, while the old copy is served.
+    Resync(Change),
+    /// Delete a cluster, with its slot and publication.
+    Delete {
+        #[command(flatten)]
+        change: Change,
+        /// Do not ask first.
+        #[arg(long, short)]
+        yes: bool,
+    },
+    /// Show what has happened to a cluster, oldest first.
+    Events {
+        name: String,
+        /// How many of the latest.
+        #[arg(long, default_value_t = 50, value_parser = clap::value_parser!(u32).range(1..))]
+        limit: u32,
+    },
+    /// Show a cluster's recent logs.
+    Logs { name: String },
+    /// Show a cluster's metrics, in Prometheus's format.
+    Metrics { name: String },
+    /// Print the password of the Zero client's inspector.
+    InspectorPassword { name: String },
+    /// Print a short-lived token for the cluster's /admin routes.
+    AdminToken { name: String },
+}
+
+#[derive(clap::Args)]
+struct Change {
+    /// The cluster's name.
+    name: String,
+    #[command(flatten)]
+    patience: Patience,
+}
+
+pub async fn run(session: Session, Args { action }: Args) -> Result<()> {
+    let (org, output) = (session.organisation().await?, session.output);
+    let clusters = org.at("clusters");
+    let order = async |change: Change, verb| {
+        let cluster = clusters.named(&change.name)?.at(verb).post(&json!({})).await?;
+        conclude(output, &clusters, cluster, change.patience).await
+    };
+    let plain = async |name: &str, part| {
+        let text = clusters.named(name)?.at(part).text().await?;
+        output.result(&json!({"lines": text.lines().collect::<Vec<_>>()}), &text)
+    };
+    match action {
+        Action::Create { change, location, settings } => {
+            let location = locations::choose(&org, location.as_deref()).await?;
+            let mut body = settings.for_creation(keeps_secrets(&location))?;
+            (body["name"], body["location"]) =
+                (change.name.trim().into(), location["name"].clone());
+            conclude(output, &clusters, clusters.post(&body).await?, change.patience).await
+        }
+        Action::Update { change, settings } => {
+            let cluster = clusters.named(&change.name)?;
+            let body = settings.for_change(cluster.get().await?["upstream_secret"].is_string())?;
+            conclude(output, &clusters, cluster.patch(&body).await?, change.patience).await
+        }
+        Action::Pause(change) => order(change, "pause").await,
+        Action::Resume(change) => order(change, "resume").await,
+        Action::Resync(change) => order(change, "resync").await,
+        Action::Delete { change, yes } => delete(output, &clusters, change, yes).await,
+        Action::List => {
+            let list = clusters.list(usize::MAX).await?;
+            view::leftovers(&list).for_each(note);
+            output.result(&list, table(items(&list), &view::COLUMNS))
+        }
+        Action::Show { name } => {
+            let cluster = clusters.named(&name)?.get().await?;
+            output.result(&cluster, view::whole(&cluster))
+        }
+        Action::Events { name, limit } => {
+            let list = clusters.named(&name)?.at("events").list(limit as usize).await?;
+            let events: Vec<_> = items(&list).iter().rev().cloned().collect();
+            output.result(&json!({"items": events}), table(&events, &view::EVENT_COLUMNS))
+        }
+        Action::Logs { name } => plain(&name, "logs").await,
+        Action::Metrics { name } => plain(&name, "metrics").await,
+        Action::InspectorPassword { name } => {
+            let reply = clusters.named(&name)?.at("inspector-password").get().await?;
+            output.result(&reply, words(&reply["password"]))
+        }
+        Action::AdminToken { name } => {
+            let reply = clusters.named(&name)?.at("admin-token").post(&json!({})).await?;
+            output.result(&reply, words(&reply["token"]))
+        }
+    }
+}
+
+fn keeps_secrets(location: &Value) -> bool {
+    location["kind"] == "customer"
+}
+
+async fn conclude(
+    output: Output,
+    clusters: &Rest,
+    cluster: Value,
+    patience: Patience,
+) -> Result<()> {
+    let cluster = patience.until_settled(clusters, cluster).await?;
+    output.result(&cluster, view::outcome(&cluster))
+}
+
+async fn delete(output: Output, clusters: &Rest, change: Change, yes: bool) -> Result<()> {
+    let (name, cluster) = (change.name.trim(), clusters.named(&change.name)?);
+    if !yes {
+        if !input::is_interactive() {
+            return Err(Kind::Input.because(format!("pass --yes to delete {name}")));
+        }
+        cluster.get().await?;
+        note(format!("Its URL will stop working for good. To delete {name}, type its name:"));
+        if input::line()?.trim() != name {
+            return Err(Kind::Failed.because("nothing was deleted"));
+        }
+    }
+    let deleted = change.patience.until_gone(clusters, cluster.delete().await?).await?;
+    let state = if deleted { "deleted" } else { "being deleted" };
+    output.result(&json!({"name": name, "deleted": deleted}), format!("Cluster {name} is {state}."))
+}

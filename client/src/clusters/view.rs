@@ -1,0 +1,103 @@
+//! A cluster in words.
+
+use serde_json::Value;
+
+use crate::output::{Field, details, words};
+
+pub const COLUMNS: [Field; 5] = [
+    ("Name", "/name"),
+    ("Location", "/location"),
+    ("Phase", "/status/phase"),
+    ("Workers", "/status/ready_workers"),
+    ("URL", "/url"),
+];
+pub const EVENT_COLUMNS: [Field; 3] = [("Time", "/at"), ("Kind", "/kind"), ("Message", "/message")];
+
+const DETAILS: [Field; 30] = [
+    ("Name", "/name"),
+    ("cacheURL", "/url"),
+    ("Location", "/location"),
+    ("Phase", "/status/phase"),
+    ("Reason", "/status/reason"),
+    ("Ready workers", "/status/ready_workers"),
+    ("Connections", "/status/connections"),
+    ("Lag (ms)", "/status/lag_ms"),
+    ("Retained WAL (bytes)", "/status/retained_wal_bytes"),
+    ("WAL headroom (bytes)", "/status/wal_headroom_bytes"),
+    ("Rows copied", "/status/copy/rows"),
+    ("Size", "/size"),
+    ("Min workers", "/workers/min"),
+    ("Max workers", "/workers/max"),
+    ("Upstream secret", "/upstream_secret"),
+    ("App id", "/app_id"),
+    ("Shard", "/shard_num"),
+    ("Publications", "/publications"),
+    ("History (hours)", "/history_hours"),
+    ("Query URL", "/query_url"),
+    ("  also allowed", "/query_url_patterns"),
+    ("  forwards cookies", "/query_forward_cookies"),
+    ("  client headers", "/query_allowed_client_headers"),
+    ("  request headers", "/query_allowed_request_headers"),
+    ("Mutate URL", "/mutate_url"),
+    ("  also allowed", "/mutate_url_patterns"),
+    ("  forwards cookies", "/mutate_forward_cookies"),
+    ("  client headers", "/mutate_allowed_client_headers"),
+    ("  request headers", "/mutate_allowed_request_headers"),
+    ("Created", "/created_at"),
+];
+
+pub fn whole(cluster: &Value) -> String {
+    details(cluster, &DETAILS) + &problems(cluster)
+}
+
+/// What a command that changed the cluster ends with.
+pub fn outcome(cluster: &Value) -> String {
+    let [name, url, phase] =
+        [&cluster["name"], &cluster["url"], &cluster["status"]["phase"]].map(words);
+    let state = if is_applied(cluster) { phase } else { "on its way".into() };
+    if cluster["paused"] == true {
+        return format!(
+            "Cluster {name} is {}.",
+            if state == "paused" { "paused" } else { "pausing" }
+        );
+    }
+    let text = format!(
+        "{}\nCluster {name} is {state}. Give your Zero client:\n\n  cacheURL: '{url}'",
+        problems(cluster)
+    );
+    text.trim_start().to_owned()
+}
+
+/// Whether the status describes the latest settings.
+pub fn is_applied(cluster: &Value) -> bool {
+    cluster["status"]["observed_generation"].as_i64() >= cluster["generation"].as_i64()
+}
+
+/// A paragraph for each piece of advice and each failing condition, leaving out repeats.
+pub fn problems(cluster: &Value) -> String {
+    let all = |list: &str| cluster["status"][list].as_array().into_iter().flatten();
+    let reason = words(&cluster["status"]["reason"]);
+    let mut text = String::new();
+    for advice in all("advice") {
+        let [code, message, fix] = ["code", "message", "fix"].map(|field| words(&advice[field]));
+        if !(reason.contains(&message) && reason.contains(&fix)) {
+            let level = if advice["blocking"] == true { "problem" } else { "warning" };
+            text += &format!("\n{level} [{code}]: {message}\n");
+            text += &details(advice, &[("    fix:", "/fix")]);
+        }
+    }
+    for condition in all("conditions").filter(|condition| condition["ok"] == false) {
+        let detail = words(&condition["detail"]);
+        if !reason.contains(&detail) {
+            text += &format!("\nproblem [{}]: {detail}\n", words(&condition["kind"]));
+        }
+    }
+    text
+}
+
+pub fn leftovers(list: &Value) -> impl Iterator<Item = String> {
+    let describe = |left: &Value| {
+        format!("The deleted cluster {}: {}\n", words(&left["name"]), words(&left["detail"]))
+    };
+    list["leftovers"].as_array().into_iter().flatten().map(describe)
+}

@@ -1,0 +1,65 @@
+//! The customer's commands, over the REST API. Results go to stdout and all else to stderr.
+
+mod accounts;
+mod api_keys;
+mod clusters;
+mod error;
+mod input;
+mod locations;
+mod logins;
+mod output;
+mod rest;
+mod session;
+
+use std::process::ExitCode;
+
+use crate::error::{EXIT_CODES, Result};
+use crate::session::{Options, Session};
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Make an account and an organisation.
+    Signup(With<accounts::Signup>),
+    /// Finish signing up, with the code from the mail.
+    Confirm(With<accounts::Confirm>),
+    /// Sign in, and keep the token for later commands.
+    Login(With<accounts::Login>),
+    /// End the saved session and forget its token.
+    Logout(Options),
+    /// Show who is signed in, and their organisations.
+    Whoami(Options),
+    /// Create, watch and change clusters.
+    Clusters(With<clusters::Args>),
+    /// List, create and revoke an organisation's API keys.
+    ApiKeys(With<api_keys::Args>),
+    /// List where clusters can run, or add a location of your own.
+    Locations(With<locations::Args>),
+}
+
+#[derive(clap::Args)]
+#[command(after_help = EXIT_CODES)]
+pub struct With<A: clap::Args> {
+    #[command(flatten)]
+    args: A,
+    #[command(flatten)]
+    options: Options,
+}
+
+pub async fn run(command: Command) -> ExitCode {
+    let Err(error) = dispatch(command).await else { return ExitCode::SUCCESS };
+    output::note(format!("error: {}", error.message));
+    ExitCode::from(error.kind as u8)
+}
+
+async fn dispatch(command: Command) -> Result<()> {
+    match command {
+        Command::Signup(with) => accounts::signup(Session::open(with.options)?, with.args).await,
+        Command::Confirm(with) => accounts::confirm(Session::open(with.options)?, with.args).await,
+        Command::Login(with) => accounts::login(Session::open(with.options)?, with.args).await,
+        Command::Logout(options) => accounts::logout(Session::open(options)?).await,
+        Command::Whoami(options) => accounts::whoami(Session::open(options)?).await,
+        Command::Clusters(with) => clusters::run(Session::open(with.options)?, with.args).await,
+        Command::ApiKeys(with) => api_keys::run(Session::open(with.options)?, with.args).await,
+        Command::Locations(with) => locations::run(Session::open(with.options)?, with.args).await,
+    }
+}

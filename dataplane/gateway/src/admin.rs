@@ -1,0 +1,62 @@
+//! Takes a cluster's owner to a worker's status and metrics. The worker checks the token, and
+//! under `/admin` it accepts nothing else.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use axum::Router;
+use axum::body::Body;
+use axum::extract::{Path, Query, Request, State};
+use axum::http::header::{AUTHORIZATION, CACHE_CONTROL, HOST};
+use axum::http::{HeaderValue, StatusCode};
+use axum::response::{IntoResponse, Response};
+use axum::routing::get;
+use tokio::time::timeout;
+
+use crate::{Gateway, UNKNOWN, dial};
+
+const PAGES: [&str; 2] = ["/admin/status", "/admin/metrics"];
+
+type Words = HashMap<String, String>;
+
+pub fn routes() -> Router<Arc<Gateway>> {
+    PAGES.into_iter().fold(Router::new(), |routes, page| {
+        let handler =
+            get(move |gateway, path, query, request| forward(page, gateway, path, query, request));
+        routes.route(page, handler.clone()).route(&format!("/{{base}}{page}"), handler)
+    })
+}
+
+async fn forward(
+    page: &'static str,
+    State(gateway): State<Arc<Gateway>>,
+    Path(path): Path<Words>,
+    Query(query): Query<Words>,
+    request: Request,
+) -> Response {
+    let Some((_, route)) = gateway.table.find(&request, path.get("base").map(String::as_str))
+    else {
+        return UNKNOWN.into_response();
+    };
+    let named =
+        route.workers.iter().filter(|w| query.get("worker").is_none_or(|name| *name == w.name));
+    // Always the same one, so that a scraper's counters belong together.
+    let Some(worker) = named.min_by_key(|worker| &worker.name) else {
+        return (StatusCode::SERVICE_UNAVAILABLE, "No such worker is ready.").into_response();
+    };
+    let mut call = Request::new(Body::empty());
+    *call.uri_mut() = axum::http::Uri::from_static(page);
+    for name in [AUTHORIZATION, HOST] {
+        call.headers_mut().extend(request.headers().get(&name).cloned().map(|value| (name, value)));
+    }
+    let reply = timeout(gateway.config.worker_timeout, dial::call(&worker.address, call)).await;
+    let Ok(Ok(mut reply)) = reply else {
+        return (StatusCode::BAD_GATEWAY, "The worker did not answer.").into_response();
+    };
+    reply.headers_mut().insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
+    let names: Vec<_> = route.workers.iter().map(|worker| worker.name.as_str()).collect();
+    if let (true, Ok(names)) = (reply.status().is_success(), names.join(", ").try_into()) {
+        reply.headers_mut().insert("syncline-workers", names);
+    }
+    reply
+}
