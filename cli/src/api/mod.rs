@@ -48,7 +48,9 @@ pub async fn run(args: Args, stop: CancellationToken) -> anyhow::Result<()> {
         true => StatusCode::OK,
         false => StatusCode::SERVICE_UNAVAILABLE,
     };
-    let router = api.router().route("/healthz", get(StatusCode::OK)).route("/readyz", get(ready));
+    let router = syncline_telemetry::http::observe(api.router())
+        .route("/healthz", get(StatusCode::OK))
+        .route("/readyz", get(ready));
     println!("listening on http://{}", listener.local_addr()?);
     let server = tokio::spawn(syncline_gateway::serve(listener, router));
 
