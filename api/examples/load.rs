@@ -22,7 +22,7 @@ use tokio::task::JoinSet;
 use tokio::time::sleep;
 
 const STEADY: Duration = Duration::from_secs(3 * HEARTBEAT_SECONDS);
-const SAMPLES: usize = 300;
+const SAMPLES: usize = 200;
 const CREATORS: usize = 8;
 
 /// One organisation, whose clusters are spread over the locations.

@@ -15,6 +15,7 @@ const RESET_HOURS: i32 = 1;
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct ResetRequest {
+    #[schema(example = "ada@app.test")]
     pub email: String,
 }
 

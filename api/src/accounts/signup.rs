@@ -18,9 +18,12 @@ const CONFIRMATION_HOURS: i32 = 24;
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct SignUp {
+    #[schema(example = "ada@app.test")]
     pub email: String,
+    #[schema(value_type = String, format = Password, example = "a long passphrase")]
     pub password: Secret,
     /// The name of a new organisation, which this user will own. Leave it out to join another.
+    #[schema(example = "acme")]
     pub org: Option<String>,
 }
 

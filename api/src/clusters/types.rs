@@ -21,10 +21,13 @@ pub struct ClusterName {
 #[serde(deny_unknown_fields)]
 pub struct ClusterSettings {
     /// It cannot change.
+    #[schema(example = "shop")]
     pub name: Option<String>,
     /// It cannot change.
+    #[schema(example = "eu-west")]
     pub location: Option<String>,
     /// The Postgres to sync. It is encrypted at rest and never returned.
+    #[schema(value_type = Option<String>, format = Password, example = "postgres://app:password@db.test/app")]
     pub upstream_url: Option<Secret>,
     /// In the organisation's own location, in place of `upstream_url` and the API keys: the
     /// Kubernetes Secret there that holds them.
@@ -40,6 +43,7 @@ pub struct ClusterSettings {
     /// How long a client can be away and still resume without a full download. 24 by default.
     pub history_hours: Option<u32>,
     /// The app's endpoint that turns query names into queries.
+    #[schema(example = "https://app.test/api/query")]
     pub query_url: Option<String>,
     /// Other URLs, or URL patterns, that a client may name.
     pub query_url_patterns: Option<Vec<String>>,
@@ -51,6 +55,7 @@ pub struct ClusterSettings {
     /// The headers of a client's connection request that reach the endpoint.
     pub query_allowed_request_headers: Option<Vec<String>>,
     /// The app's endpoint that runs mutations. Its other settings mirror the query endpoint's.
+    #[schema(example = "https://app.test/api/mutate")]
     pub mutate_url: Option<String>,
     pub mutate_url_patterns: Option<Vec<String>>,
     pub mutate_api_key: Option<Secret>,

@@ -50,10 +50,13 @@ pub struct Location {
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct NewLocation {
+    #[schema(example = "production")]
     pub name: String,
     /// It cannot change later, because clusters are placed by it.
+    #[schema(example = "eu")]
     pub jurisdiction: String,
     /// `https://{id}.sync.example.com` or, except in a region, `https://sync.example.com/{id}`.
+    #[schema(example = "https://{id}.sync.app.test")]
     pub url_template: String,
     /// IP addresses or ranges.
     #[serde(default)]

@@ -30,6 +30,7 @@ pub struct Invitation {
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct NewInvitation {
+    #[schema(example = "ada@app.test")]
     pub email: String,
     pub role: Role,
 }

@@ -39,6 +39,7 @@ pub struct Webhook {
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct NewWebhook {
+    #[schema(example = "https://app.test/hooks/syncline")]
     pub url: String,
 }
 
