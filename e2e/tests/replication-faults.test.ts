@@ -7,7 +7,7 @@ import {LIST_TABLES, MIGRATION_SETUP, randomMigration, randomSpareWrites} from '
 import {SHAPES} from '../fixture/shapes.ts';
 import {FIXED_ROWS, SEED, randomTransaction, seededRandom} from '../fixture/writes.ts';
 import {Faults, during, reviewPokes, tally} from '../harness/faults.ts';
-import {Client, allComments, allTasks, eventually, myTasks, query, startStack} from '../harness/index.ts';
+import {Client, allComments, allTasks, eventually, myTasks, query, startStack, until} from '../harness/index.ts';
 import {OPEN_LEDGER, auditLedger, randomDeposit} from '../harness/ledger.ts';
 import {Postgres} from '../harness/postgres.ts';
 import {Relay} from '../harness/relay.ts';
@@ -76,7 +76,7 @@ test(`the replica and a client equal Postgres after every round of faults, seed 
     /** When one of its processes dies, Postgres kills the others and recovers from its last checkpoint. */
     async 'crash Postgres'() {
       const checkpointer = `select pid from pg_stat_activity where backend_type = 'checkpointer'`;
-      const [pid] = await eventually(() => db.column(checkpointer));
+      const pid = await until('the checkpointer', async () => (await db.column(checkpointer))[0]);
       process.kill(pid, 'SIGKILL');
       await eventually(async () => assert.notEqual((await db.column(checkpointer))[0] ?? pid, pid));
     },
