@@ -1,7 +1,7 @@
 //! Measures the control plane under a fleet: two copies of the API on a Postgres with its default
 //! durability, and the real agent in each location, with a driver that only reports.
 //!
-//!     cargo run --release -p syncline-api --example load [LOCATIONS] [CLUSTERS_IN_EACH]
+//!     cargo run -p syncline-api --example load [LOCATIONS] [CLUSTERS_IN_EACH]
 
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
