@@ -102,10 +102,10 @@ describe('the protocol', SIDE_BY_SIDE, () => {
   test('an error never follows on the heels of `connected`, which would stop a stock client for good', async t => {
     const {connectRaw} = await startStack(t, {sql});
     const client = await connectRaw({auth: 'forged'});
-    const {timestamp} = await client.first('connected');
     await client.first('error');
-    // A slow machine only makes the gap longer.
-    assert.ok(Date.now() - timestamp > 900);
+    // Only a machine slow enough to greet before the app answers sends both, and then far apart.
+    const greeting = client.down.find(([kind]) => kind === 'connected');
+    assert.ok(!greeting || Date.now() - greeting[1].timestamp > 900);
   });
 
   test('unknown message types and fields are ignored', async t => {

@@ -128,7 +128,9 @@ impl Following {
             self.report_behind();
             self.status.send_if_modified(|status| {
                 let is_new = status.problem.as_ref() != Some(&problem);
-                if is_new {
+                if is_new && problem == Problem::NotReady {
+                    tracing::info!("waiting for the coordinator to finish its first copy");
+                } else if is_new {
                     tracing::warn!(%problem, "not following the coordinator");
                 }
                 status.problem = Some(problem);

@@ -10,7 +10,8 @@ use syncline_protocol::up::{InitConnection, NamedQuery, QueryOp};
 use syncline_query::Views;
 use tokio::time::{sleep, timeout};
 
-use super::{SETTLING_TIME, retry_soon};
+use super::retry_soon;
+use super::wire::GREETING_TIME;
 use crate::Shared;
 use crate::app::AppCaller;
 use crate::hub::{Join, MAX_QUERIES, Member, Past, Peer, PushTurn};
@@ -71,8 +72,9 @@ pub(super) async fn admit(
     save_schema(shared, &schema).await;
     let past = past(shared, &connect, cookie, identity, &schema).await;
     if matches!(past, Past::ZeroCache) {
-        // Its first poke empties its views until it has been sent away and is back.
-        sleep(SETTLING_TIME).await;
+        // Its views are empty from its first poke until it has been sent away and is back. That is
+        // brief only if its greeting has landed by then.
+        sleep(GREETING_TIME).await;
     }
     let left_at = visit.and_then(|visit| visit.left_at);
     let join = Join { peer, connect, init, identity, answers, schema, past, left_at };

@@ -14,9 +14,10 @@ use std::time::Duration;
 
 use http::HeaderMap;
 use syncline_protocol::connect::Connect;
+use syncline_protocol::cookie::Cookie;
 use syncline_protocol::down::{self, Error, Kind};
 use tokio::sync::{mpsc, oneshot, watch};
-use tokio::time::{Instant, sleep, sleep_until, timeout};
+use tokio::time::{Instant, sleep, timeout};
 pub(crate) use upgrade::{connect, socket_options};
 
 use self::reader::Reader;
@@ -26,10 +27,10 @@ use crate::hub::{Member, Outgoing, Request};
 use crate::spans::traced;
 use crate::{Shared, clock};
 
+/// `connected` waits this long for the first poke, so that a refusal can come in its place; see
+/// [`Wire::let_greeting_land`]. The client allows ten seconds.
+const GREETING_DELAY: Duration = Duration::from_secs(3);
 const INIT_TIMEOUT: Duration = Duration::from_secs(30);
-/// The stock client takes a moment to act on `connected`. An error that reaches it meanwhile leaves
-/// it believing that it is connected, and then stopped for good by its first ping.
-const SETTLING_TIME: Duration = Duration::from_secs(1);
 /// The stock client batches its changes of queries to one every 10 ms.
 const REQUEST_SPACING: Duration = Duration::from_millis(10);
 const REQUEST_BURST: u32 = 100;
@@ -43,13 +44,12 @@ async fn run(
     connect: Connect,
     headers: HeaderMap,
 ) -> Ending {
-    let (member, peer, jobs, outgoing) = shared.hub.member();
-    let mut settled_at = None;
+    let (member, peer, jobs, mut outgoing) = shared.hub.member();
     let ending = async {
         let mut connect = connect;
         let token = Token::new(connect.token.take().as_deref(), connect.user.as_deref())?;
-        wire.send(down::connected(&connect.socket_id, clock::now())).await?;
-        settled_at = Some(Instant::now() + SETTLING_TIME);
+        let socket_id = std::mem::take(&mut connect.socket_id);
+        let greeting_delay = greeting_delay(&connect);
 
         let (token, mut tokens) = watch::channel(token);
         let (init, first_message) = oneshot::channel();
@@ -87,9 +87,25 @@ async fn run(
                 () = forward(&member, waiting_requests) => Err(Ending::Gone),
             }
         };
+        let write = async {
+            let mut next = timeout(greeting_delay, outgoing.recv()).await.ok();
+            if !matches!(next, Some(None | Some(Outgoing::Close { .. }))) {
+                wire.greet(down::connected(&socket_id, clock::now())).await?;
+                if next.is_none() {
+                    wire.flush().await?;
+                }
+            }
+            loop {
+                let message = match next.take() {
+                    Some(message) => message,
+                    None => outgoing.recv().await,
+                };
+                write(shared, wire, &member, message.ok_or(Ending::Gone)?).await?;
+            }
+        };
         tokio::select! {
             biased;
-            ending = write(shared, wire, &member, outgoing) => ending,
+            ending = write => ending,
             ending = reader.run() => ending,
             ending = serve => ending,
             error = drain(shared) => Err(error.into()),
@@ -98,11 +114,14 @@ async fn run(
     };
     let Err::<Infallible, _>(ending) = ending.await;
     member.send(Request::Leave).await;
-    // A client sends nothing until it has settled.
-    if let (Ending::Refused(_), Some(at), false) = (&ending, settled_at, wire.has_received()) {
-        sleep_until(at).await;
-    }
     ending
+}
+
+fn greeting_delay(connect: &Connect) -> Duration {
+    // One whose `initConnection` did not fit the header sends it only once greeted, and one from
+    // zero-cache is sent away right after its first poke.
+    let is_from_zero_cache = connect.cookie.as_deref().is_some_and(|c| Cookie::parse(c).is_none());
+    if connect.init.is_none() || is_from_zero_cache { Duration::ZERO } else { GREETING_DELAY }
 }
 
 /// Paces a client's requests, so that one in a loop cannot keep the hub from the others.
@@ -122,30 +141,29 @@ async fn write(
     shared: &Shared,
     wire: &Wire<'_>,
     member: &Member,
-    mut outgoing: mpsc::Receiver<Outgoing>,
-) -> Result<Infallible, Ending> {
-    loop {
-        match outgoing.recv().await.ok_or(Ending::Gone)? {
-            Outgoing::Frame(frame) => wire.send(frame).await?,
-            Outgoing::Close { error, after } => {
-                sleep(after).await;
-                return Err(Ending::Refused(*error));
-            }
-            Outgoing::Poke { poke, committed_at } => {
-                for (position, frame) in poke.into_frames().enumerate() {
-                    wire.queue(frame).await?;
-                    // A fast link never makes us wait, so a long poke gives way by itself.
-                    if position >= 3 {
-                        tokio::task::yield_now().await;
-                    }
+    message: Outgoing,
+) -> Result<(), Ending> {
+    match message {
+        Outgoing::Frame(frame) => wire.send(frame).await,
+        Outgoing::Close { error, after } => {
+            sleep(after).await;
+            Err(Ending::Refused(*error))
+        }
+        Outgoing::Poke { poke, committed_at } => {
+            for (position, frame) in poke.into_frames().enumerate() {
+                wire.queue(frame).await?;
+                // A fast link never makes us wait, so a long poke gives way by itself.
+                if position >= 3 {
+                    tokio::task::yield_now().await;
                 }
-                wire.flush().await?;
-                shared.metrics.pokes.add(1);
-                if let Some(Ok(delay)) = committed_at.map(|at| at.elapsed()) {
-                    shared.metrics.delivery_time.record(delay, &[]);
-                }
-                member.poke_written().await;
             }
+            wire.flush().await?;
+            shared.metrics.pokes.add(1);
+            if let Some(Ok(delay)) = committed_at.map(|at| at.elapsed()) {
+                shared.metrics.delivery_time.record(delay, &[]);
+            }
+            member.poke_written().await;
+            Ok(())
         }
     }
 }

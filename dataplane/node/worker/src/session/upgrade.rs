@@ -105,6 +105,7 @@ async fn say_why(shared: &Shared, wire: &Wire<'_>, ending: &Ending) {
         Ending::Refused(error) => {
             tracing::debug!(kind = ?error.kind, "closing a connection");
             shared.metrics.count_error(format!("{:?}", error.kind));
+            wire.let_greeting_land().await;
             // After half a message, only a close frame is still valid.
             if !wire.is_mid_message() {
                 let _ = wire.queue(error.frame()).await;

@@ -11,7 +11,7 @@ use hyper::upgrade::Upgraded;
 use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
 use syncline_protocol::down::Error;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 use yawc::close::CloseCode;
 use yawc::frame::{Frame, OpCode};
 use yawc::{WebSocket, WebSocketError};
@@ -22,6 +22,7 @@ use crate::metrics::Counter;
 const STALL_TIMEOUT: Duration = Duration::from_secs(30);
 /// Clients ping after five seconds, but a browser may hold a hidden tab's timers for a minute.
 const SILENCE_TIMEOUT: Duration = Duration::from_secs(90);
+pub(super) const GREETING_TIME: Duration = Duration::from_secs(1);
 /// A large frame is written in pieces, so that a slow link is not taken for a stalled one.
 const FRAGMENT_BYTES: usize = 256 << 10;
 
@@ -47,7 +48,8 @@ pub(super) struct Wire<'a> {
     turn: tokio::sync::Mutex<()>,
     mid_message: AtomicBool,
     active: AtomicBool,
-    received: AtomicBool,
+    /// Set from `connected` until the client is next heard from.
+    greeted_at: Mutex<Option<Instant>>,
     sent_bytes: &'a Counter,
 }
 
@@ -58,7 +60,7 @@ impl<'a> Wire<'a> {
             turn: Default::default(),
             mid_message: false.into(),
             active: true.into(),
-            received: false.into(),
+            greeted_at: Mutex::default(),
             sent_bytes,
         }
     }
@@ -72,12 +74,26 @@ impl<'a> Wire<'a> {
                 Ok(frame) if frame.opcode() == OpCode::Close => return Err(Ending::Gone),
                 Ok(frame) if frame.opcode().is_control() => {}
                 Ok(frame) => {
-                    self.received.store(true, Relaxed);
+                    *self.greeted_at.lock() = None;
                     return Ok(frame.into_payload());
                 }
                 Err(WebSocketError::FrameTooLarge) => return Err(Ending::FrameTooLarge),
                 Err(_) => return Err(Ending::Gone),
             }
+        }
+    }
+
+    pub async fn greet(&self, connected: String) -> Result<(), Ending> {
+        *self.greeted_at.lock() = Some(Instant::now());
+        self.queue(connected).await
+    }
+
+    /// The stock client handles `connected` asynchronously. An error that overtakes it is
+    /// overwritten, which leaves the client waiting on a closed socket and never retrying.
+    pub async fn let_greeting_land(&self) {
+        let greeted_at = *self.greeted_at.lock();
+        if let (Some(at), Ok(())) = (greeted_at, self.flush().await) {
+            sleep_until(at + GREETING_TIME).await;
         }
     }
 
@@ -106,10 +122,6 @@ impl<'a> Wire<'a> {
     pub async fn close(&self, code: CloseCode) {
         let _ = self.put(Frame::close(code, "")).await;
         let _ = self.flush().await;
-    }
-
-    pub fn has_received(&self) -> bool {
-        self.received.load(Relaxed)
     }
 
     pub fn is_mid_message(&self) -> bool {
