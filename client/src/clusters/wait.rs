@@ -13,10 +13,10 @@ use crate::rest::Rest;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
-/// A restart can pass through `degraded`.
-const DEGRADED_GRACE: Duration = Duration::from_secs(5);
-/// For a status that predates the change, and for an API that does not answer.
-const SILENCE_GRACE: Duration = Duration::from_secs(60);
+/// For a problem in the database that stops all syncing.
+const BLOCKED_GRACE: Duration = Duration::from_secs(5);
+/// For what may pass by itself: a restart, an old status, or an API that does not answer.
+const GRACE: Duration = Duration::from_secs(60);
 
 const SPINNER: &str = "{spinner} {wide_msg} {elapsed}";
 const BAR: &str = "{spinner} Copying {wide_bar} {human_pos} of about {human_len} rows {msg}";
@@ -46,10 +46,11 @@ impl Patience {
                 "paused" if applied && paused => break,
                 "deleting" => return Err(Kind::Failed.because("the cluster is being deleted")),
                 "degraded" => {
+                    let blocked = applied && cluster["status"]["advice"][0]["blocking"] == true;
                     let since = degraded_since
-                        .filter(|&(_, was)| was == applied)
-                        .unwrap_or((Instant::now(), applied));
-                    if since.0.elapsed() > if applied { DEGRADED_GRACE } else { SILENCE_GRACE } {
+                        .filter(|&(_, was)| was == blocked)
+                        .unwrap_or((Instant::now(), blocked));
+                    if since.0.elapsed() > if blocked { BLOCKED_GRACE } else { GRACE } {
                         return Err(Kind::Failed.because(degraded(&cluster)));
                     }
                     degraded_since = Some(since);
@@ -116,9 +117,7 @@ impl Watch {
                 tokio::time::sleep(self.pause).await;
                 self.pause = LONGEST_PAUSE.min(self.pause * 3 / 2);
                 match self.cluster.get().await {
-                    Err(error)
-                        if error.kind == Kind::Unavailable && started.elapsed() < SILENCE_GRACE => {
-                    }
+                    Err(error) if error.kind == Kind::Unavailable && started.elapsed() < GRACE => {}
                     outcome => return outcome,
                 }
             }

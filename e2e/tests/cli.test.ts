@@ -1,0 +1,211 @@
+// The customer's commands, against `syncline dev`.
+import assert from 'node:assert/strict';
+import {execFile} from 'node:child_process';
+import {readFileSync, statSync, writeFileSync} from 'node:fs';
+import {createServer} from 'node:http';
+import {join} from 'node:path';
+import {test} from 'node:test';
+import {App} from '../harness/app.ts';
+import {Client, SECRET, allTasks, eventually, shows} from '../harness/index.ts';
+import {sharedPostgres} from '../harness/postgres.ts';
+import {SYNCLINE} from '../harness/process.ts';
+import {listen, temporaryFolder} from '../harness/scope.ts';
+import {startService} from '../harness/service.ts';
+
+/** Someone's terminal, with a home folder of its own. A command's words are split at spaces. */
+function terminal(t, variables = {}) {
+  const home = temporaryFolder(t);
+  function run(command, {stdin = '', env = {}, code = 0} = {}) {
+    return new Promise(resolve => {
+      const options = {env: {HOME: home, ...variables, ...env}, cwd: home, timeout: 120_000};
+      const child = execFile(SYNCLINE, command.split(' '), options, (error, stdout, stderr) =>
+        resolve({code: error ? error.code : 0, stdout, stderr}),
+      );
+      child.stdin.on('error', () => {}).end(stdin);
+    }).then(result => {
+      assert.equal(result.code, code, `syncline ${command}\n${result.stdout}${result.stderr}`);
+      assert.ok(!(result.stdout + result.stderr).includes(SECRET));
+      return result;
+    });
+  }
+  const json = async (command, options) => JSON.parse((await run(`${command} --json`, options)).stdout);
+  return {home, run, json, credentials: join(home, '.config/syncline/credentials.json')};
+}
+
+test('from sign-up to a deleted cluster', async t => {
+  const [service, postgres] = await Promise.all([startService(t), sharedPostgres()]);
+  const db = await postgres.createDatabase(t, `insert into tasks (id) values ('a')`);
+  const app = await new App(db).start(t);
+  const {home, run, json, credentials} = terminal(t);
+  const password = `${SECRET} and more`;
+
+  await t.test('signing up saves a token that only its owner can read', async () => {
+    await run(`clusters list --api-url ${service.url}`, {code: 3});
+    await run(`signup ada@example.com --org acme --api-url ${service.url}/v1/`, {stdin: `${password}\r\n`});
+    assert.deepEqual(
+      [credentials, join(credentials, '..')].map(path => statSync(path).mode & 0o777),
+      [0o600, 0o700],
+    );
+    assert.equal((await json('whoami')).email, 'ada@example.com');
+    assert.match((await run('locations')).stdout, /^local /m);
+  });
+
+  await t.test('create takes over a .env file, and prints a cacheURL that syncs', async t => {
+    const lines = [
+      '\ufeff# The app',
+      `DATABASE_URL='${db.url}'`,
+      'export ZERO_UPSTREAM_DB=$DATABASE_URL',
+      `ZERO_QUERY_URL = "${app.url}/query" # was ZERO_GET_QUERIES_URL`,
+      `ZERO_QUERY_API_KEY=${SECRET}$1`,
+      `ZERO_PUSH_URL=${app.url}/mutate`,
+      'ZERO_REPLICA_FILE=C:\\zero\\replica.db',
+    ];
+    writeFileSync(join(home, '.env'), lines.join('\r\n'), 'utf16le');
+    const {stdout, stderr} = await run('clusters create main --from-env .env');
+    assert.match(stderr, /^Not taken over: ZERO_REPLICA_FILE$/m);
+    const [, url] = /cacheURL: '(.+)'\n$/.exec(stdout);
+    assert.equal((await json('clusters show main')).status.phase, 'ready');
+    await shows((await Client.start(t, app, () => url)).watch(allTasks), ['a']);
+    assert.equal(app.calls[0].headers['x-api-key'], `${SECRET}$1`);
+    assert.ok((await run('clusters list')).stdout.includes(url));
+  });
+
+  await t.test('exit codes tell failures apart', async () => {
+    await run('clusters create main --from-env .env', {code: 5});
+    await run('clusters show other', {code: 4});
+    await run('clusters delete main', {code: 2});
+    await run('clusters list', {env: {SYNCLINE_TOKEN: 'wrong'}, code: 3});
+    assert.match((await run('clusters update main --query-url nowhere', {code: 2})).stderr, /query_url/);
+    assert.match((await run('clusters create other', {code: 2})).stderr, /needs --upstream-url.* --query-url/);
+    await run('clusters resync main --timeout 0', {code: 7});
+  });
+
+  await t.test('a wrong password is explained, and update mends it', async () => {
+    const wrong = Object.assign(new URL(db.url), {password: SECRET}).href;
+    const {stderr} = await run('clusters update main --upstream-url -', {stdin: wrong, code: 1});
+    assert.match(stderr, /is degraded: .*password/s);
+    writeFileSync(join(home, 'url'), `${db.url}\n`);
+    const cluster = await json('clusters update main --upstream-url @url --history-hours 2 --max-workers 2');
+    assert.deepEqual([cluster.status.phase, cluster.history_hours, cluster.workers.max], ['ready', 2, 2]);
+  });
+
+  await t.test('pause and resume return once they have taken effect', async () => {
+    assert.equal((await run('clusters pause main')).stdout, 'Cluster main is paused.\n');
+    assert.deepEqual(await db.slots(), []);
+    assert.equal((await json('clusters resume main')).status.phase, 'ready');
+    assert.notDeepEqual(await db.slots(), []);
+  });
+
+  await t.test('the owner reads events, logs, metrics and the admin routes', async () => {
+    const {items} = await json('clusters events main --limit 3');
+    assert.ok(items.length === 3 && items[0].id < items[2].id);
+    assert.match((await run('clusters logs main')).stdout, /started/);
+    assert.match((await run('clusters metrics main')).stdout, /^syncline_ready\{.*\} 1$/m);
+    const [{url}, {token}] = [await json('clusters show main'), await json('clusters admin-token main')];
+    await eventually(async () => {
+      const response = await fetch(`${url}/admin/status`, {headers: {Authorization: `Bearer ${token}`}});
+      assert.equal(response.status, 200, await response.text());
+    });
+    assert.match((await run('clusters inspector-password main')).stdout, /^\S{16,}\n$/);
+  });
+
+  await t.test('an API key works within its role, until it is revoked', async t => {
+    const {stdout: key} = await run('api-keys create ci --role viewer');
+    const script = terminal(t, {SYNCLINE_API_URL: service.url, SYNCLINE_TOKEN: key});
+    assert.equal((await script.json('clusters list')).items.length, 1);
+    await script.run('clusters pause main', {code: 3});
+    const laptop = terminal(t, {SYNCLINE_API_URL: service.url});
+    await laptop.run('login --with-token', {stdin: key});
+    await laptop.run('clusters show main');
+    await run(`api-keys revoke ${(await json('api-keys')).items[0].id}`);
+    await script.run('clusters list', {code: 3});
+  });
+
+  await t.test("a location of one's own is sent no secret", async () => {
+    const {stdout} = await run('locations create vpc --url-template https://{id}.sync.example.com --jurisdiction eu');
+    assert.match(stdout, /^Enrolment token +\S+$/m);
+    assert.match((await run('clusters create other --from-env .env', {code: 2})).stderr, /--location with one of/);
+    assert.match(
+      (await run('clusters create other --from-env .env --location vpc', {code: 2})).stderr,
+      /needs --upstream-secret/,
+    );
+    await run('locations delete vpc');
+  });
+
+  await t.test('delete returns once the slot is gone', async () => {
+    await run('clusters delete main --yes');
+    assert.deepEqual([await db.slots(), (await json('clusters list')).items], [[], []]);
+  });
+
+  await t.test('logout ends the session, and login starts another', async () => {
+    const [{token}] = Object.values(JSON.parse(readFileSync(credentials, 'utf8')).by_api);
+    await run('logout');
+    await run('whoami', {code: 3});
+    await run('whoami', {env: {SYNCLINE_TOKEN: token}, code: 3});
+    await run('login ada@example.com', {stdin: 'not the password', code: 3});
+    await run('login ada@example.com', {env: {SYNCLINE_PASSWORD: password}});
+    await run('clusters list');
+  });
+});
+
+test('against an API that misbehaves', async t => {
+  const requests = [];
+  let answer;
+  const server = createServer((request, response) => {
+    requests.push(request);
+    const [status, body] = answer(new URL(request.url, 'http://api'));
+    response.writeHead(status).end(JSON.stringify(body));
+  });
+  const url = await listen(t, server);
+  const {run, json} = terminal(t, {SYNCLINE_API_URL: url, SYNCLINE_TOKEN: 'token', SYNCLINE_ORG: 'acme'});
+
+  await t.test('no escape reaches the terminal', async () => {
+    const text = 'a\x1b[2J\x9b\r\x07b';
+    const cluster = {name: text, status: {reason: text, advice: [{message: `${text}.`, fix: text}]}};
+    for (const [status, code] of [
+      [200, 0],
+      [409, 5],
+    ]) {
+      answer = () => [status, {...cluster, items: [cluster], detail: text}];
+      for (const command of ['list', 'list --json', 'show main', 'logs main']) {
+        const {stdout, stderr} = await run(`clusters ${command}`, {code});
+        assert.match(stdout + stderr, /\[2J/);
+        assert.doesNotMatch(stdout + stderr, /[^\P{Cc}\n]/u);
+      }
+    }
+  });
+
+  await t.test('every page of a list is read', async () => {
+    answer = ({searchParams}) => [
+      200,
+      searchParams.has('cursor') ? {items: [2], next_cursor: null} : {items: [1], next_cursor: 'c'},
+    ];
+    assert.deepEqual(await json('api-keys list'), {items: [1, 2]});
+  });
+
+  await t.test('a request is retried under one idempotency key', async () => {
+    requests.length = 0;
+    answer = () => [503, {detail: 'Away.', request_id: 'r7'}];
+    assert.match((await run('api-keys create ci', {code: 6})).stderr, /Away.\nRequest id: r7/);
+    const keys = requests.map(({headers}) => headers['idempotency-key']);
+    assert.ok(keys.length === 3 && keys.every(key => key && key === keys[0]));
+  });
+
+  await t.test('a mailed code signs in, and the token goes to no other API', async t => {
+    const {run} = terminal(t);
+    answer = ({pathname}) => (pathname === '/v1/signup' ? [202] : [200, {token: 'saved'}]);
+    assert.match(
+      (await run(`signup a@example.com --org a --api-url ${url}`, {stdin: 'pw'})).stdout,
+      /syncline confirm/,
+    );
+    await run('confirm', {stdin: 'code\npw\n'});
+    await run('whoami');
+    assert.equal(requests.at(-1).headers.authorization, 'Bearer saved');
+    await run(`whoami --api-url ${url}/other`, {code: 3});
+  });
+});
+
+test('completions name the commands and their options', async t => {
+  for (const shell of ['bash', 'zsh', 'fish'])
+    assert.match((await terminal(t).run(`completions ${shell}`)).stdout, /from-env/);
+});
