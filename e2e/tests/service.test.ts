@@ -65,6 +65,33 @@ test('clusters of two organisations', async t => {
     assert.equal(globex.client.proxy.connections.length, 1);
   });
 
+  await t.test("an owner's admin token opens their cluster alone, and its metrics reach them", async () => {
+    const get = (url, token) => fetch(url, {headers: {Authorization: `Bearer ${token}`}});
+    const {token} = (await globex.org.request('POST', 'clusters/main/admin-token')).body;
+    assert.equal((await get(`${globex.url}/admin/status`, token)).status, 200);
+    await eventually(async () => assert.equal((await get(`${acme.url}/admin/status`, token)).status, 401));
+    const metrics = await (await get(`${service.url}/v1/orgs/globex/clusters/main/metrics`, globex.org.token)).text();
+    for (const node of ['coordinator', 'worker-0']) assert.ok(metrics.includes(`syncline_ready{node="${node}"} 1\n`));
+  });
+
+  await t.test('a client follows its cluster through a resync and a pause', async () => {
+    const {org, db, client, tasks} = globex;
+    const reaches = phase =>
+      eventually(async () => assert.equal((await org.request('GET', 'clusters/main')).body.status.phase, phase));
+    await org.request('POST', 'clusters/main/resync');
+    await reaches('ready');
+    await db.sql(`insert into tasks (id) values ('after-resync')`);
+    await client.agrees(tasks);
+
+    await org.request('POST', 'clusters/main/pause');
+    await reaches('paused');
+    assert.deepEqual(await db.slots(), []);
+    await db.sql(`insert into tasks (id) values ('while-paused')`);
+    await org.request('POST', 'clusters/main/resume');
+    await client.agrees(tasks);
+    await reaches('ready');
+  });
+
   await t.test('deleting one removes its slot and publication, and nothing else', async () => {
     const footprint = async ({db}) => ({slots: await db.slots(), publications: await db.publications()});
     const [doomed, other] = [await footprint(acme), await footprint(globex)];
