@@ -207,8 +207,8 @@ fn value(out: &mut Vec<u8>, value: Value<'_>) {
         Value::Number(number) => json(out, &number),
         Value::Text(text) => json(out, text),
         Value::Json(text) => out.extend_from_slice(text.as_bytes()),
-        // A query that would send a `BigInt` fails before it gets here.
-        Value::Null | Value::BigInt(_) => out.extend_from_slice(b"null"),
+        // A query that would send either of the last two fails before it gets here.
+        Value::Null | Value::BigInt(_) | Value::Oversized(_) => out.extend_from_slice(b"null"),
     }
 }
 

@@ -15,6 +15,7 @@ const NUMBER: u8 = 3;
 const BIG_INT: u8 = 4;
 const TEXT: u8 = 5;
 const JSON: u8 = 6;
+const OVERSIZED: u8 = 7;
 
 /// An immutable tuple of values, cheap to clone. Also used for keys and other short tuples.
 #[derive(Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -69,6 +70,7 @@ impl Row {
             BIG_INT => Value::BigInt(i64::from_le_bytes(payload.try_into().ok()?)),
             TEXT => Value::Text(str::from_utf8(payload).ok()?),
             JSON => Value::Json(str::from_utf8(payload).ok()?),
+            OVERSIZED => Value::Oversized(u32::from_le_bytes(payload.try_into().ok()?)),
             _ => Value::Null,
         })
     }
@@ -112,6 +114,7 @@ impl RowBuilder {
             Value::BigInt(integer) => self.cell(BIG_INT, &integer.to_le_bytes()),
             Value::Text(text) => self.cell(TEXT, text.as_bytes()),
             Value::Json(json) => self.cell(JSON, json.as_bytes()),
+            Value::Oversized(bytes) => self.cell(OVERSIZED, &bytes.to_le_bytes()),
         }
     }
 

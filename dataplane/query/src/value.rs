@@ -21,6 +21,8 @@ pub enum Value<'a> {
     /// The valid JSON text of an object or array. JSON scalars use the other variants, because
     /// clients compare them like any other value.
     Json(&'a str),
+    /// Stands for a value of this many bytes, which is too large to keep. It is never sent.
+    Oversized(u32),
 }
 
 impl Value<'_> {
@@ -49,6 +51,7 @@ impl Value<'_> {
             Self::Number(_) | Self::BigInt(_) => 2,
             Self::Text(_) => 3,
             Self::Json(_) => 4,
+            Self::Oversized(_) => 5,
         }
     }
 
@@ -96,7 +99,7 @@ impl Hash for Value<'_> {
     fn hash<H: Hasher>(&self, state: &mut H) {
         state.write_u8(self.rank());
         match *self {
-            Self::Null => {}
+            Self::Null | Self::Oversized(_) => {}
             Self::Bool(flag) => flag.hash(state),
             Self::Number(_) | Self::BigInt(_) => self.numeric().hash(state),
             Self::Text(text) | Self::Json(text) => text.hash(state),
@@ -114,6 +117,7 @@ impl fmt::Debug for Value<'_> {
             Self::BigInt(integer) => write!(f, "{integer}n"),
             Self::Text(text) => write!(f, "{text:?}"),
             Self::Json(json) => f.write_str(json),
+            Self::Oversized(bytes) => write!(f, "({bytes} bytes)"),
         }
     }
 }

@@ -4,14 +4,9 @@ use syncline_query::{Row, RowBuilder, Value};
 use syncline_upstream::catalog::SourceTable;
 use syncline_upstream::{Converter, CopySplitter, ValueError};
 
-/// A larger value is an error for its table alone, because a row is held in memory several times.
-pub const MAX_VALUE_BYTES: usize = 64 << 20;
-
 /// Never holds the value.
 #[derive(Debug, thiserror::Error)]
 pub enum BadRow {
-    #[error("column {column} holds a value of {bytes} bytes, over the limit of {MAX_VALUE_BYTES}")]
-    TooLarge { column: String, bytes: usize },
     #[error("in column {column}, {error}")]
     Value { column: String, error: ValueError },
     #[error(transparent)]
@@ -30,14 +25,10 @@ impl CopyDecoder {
     pub fn decode(&mut self, table: &SourceTable, line: &[u8]) -> Result<Row, BadRow> {
         let cells = self.splitter.split(line)?;
         for (column, cell) in table.columns.iter().zip(cells.iter()) {
-            let name = || column.name.clone();
             self.builder.push(match cell {
                 None => Value::Null,
-                Some(text) if text.len() > MAX_VALUE_BYTES => {
-                    return Err(BadRow::TooLarge { column: name(), bytes: text.len() });
-                }
                 Some(text) => (self.converter.convert(column.pg_type, text))
-                    .map_err(|error| BadRow::Value { column: name(), error })?,
+                    .map_err(|error| BadRow::Value { column: column.name.clone(), error })?,
             });
         }
         Ok(self.builder.finish())

@@ -38,6 +38,7 @@ const QUERY_TIMEOUT: Duration = Duration::from_secs(10);
 const MUTATE_TIMEOUT: Duration = Duration::from_secs(30);
 /// Connections that may be between their handshake and their group; more are told to come back.
 const ADMISSIONS_AT_ONCE: usize = 4_096;
+const LAST_TURN_TIMEOUT: Duration = Duration::from_secs(3);
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(25);
 
 #[derive(Debug, thiserror::Error)]
@@ -124,7 +125,7 @@ impl Worker {
         let _ = tokio::time::timeout(DRAIN_TIMEOUT, shared.sessions.wait()).await;
         // The hub takes no commands until there is a replica.
         if shared.origin.heads.borrow().is_some() {
-            shared.hub.finish_turn().await;
+            let _ = tokio::time::timeout(LAST_TURN_TIMEOUT, shared.hub.finish_turn()).await;
         }
         shared.stopped.cancel();
         shared.store.records.flush().await;

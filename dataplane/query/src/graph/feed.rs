@@ -43,12 +43,9 @@ impl Feed {
     }
 
     pub fn add(&mut self, row: Held) {
-        let unsafe_integer = row.columns().find(|(_, value)| matches!(value, Value::BigInt(_)));
-        if let Some((column, _)) = unsafe_integer {
-            let (table, column) = (row.view.table.name.clone(), column.to_owned());
-            self.fault = Some(Box::new(QueryFault::UnsafeInteger { table, column }));
-        } else if self.rows.len() > MAX_QUERY_ROWS {
-            self.fault = Some(Box::new(QueryFault::TooManyRows));
+        let too_many = (self.rows.len() > MAX_QUERY_ROWS).then_some(QueryFault::TooManyRows);
+        if let Some(fault) = unsendable(&row).or(too_many) {
+            self.fault = Some(Box::new(fault));
         }
         match self.rows.entry(row.hash(), |(held, _)| held.same_row(&row), |(held, _)| held.hash())
         {
@@ -82,6 +79,19 @@ impl Feed {
             }
         }
     }
+}
+
+fn unsendable(row: &Held) -> Option<QueryFault> {
+    let table = || row.view.table.name.clone();
+    row.columns().find_map(|(column, value)| match value {
+        Value::BigInt(_) => {
+            Some(QueryFault::UnsafeInteger { table: table(), column: column.into() })
+        }
+        Value::Oversized(bytes) => {
+            Some(QueryFault::Oversized { table: table(), column: column.into(), bytes })
+        }
+        _ => None,
+    })
 }
 
 impl Graph {

@@ -65,6 +65,11 @@ pub enum QueryFault {
          store it as text, or leave the column out of the client's schema"
     )]
     UnsafeInteger { table: String, column: String },
+    #[error(
+        "{table:?}.{column:?} holds a value of {bytes} bytes, which is too large to sync; \
+         shorten it, or leave the column out of the client's schema"
+    )]
+    Oversized { table: String, column: String, bytes: u32 },
 }
 
 /// Where a subscription gets the rows of windows that are not live yet.

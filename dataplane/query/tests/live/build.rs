@@ -36,6 +36,7 @@ pub fn row(values: &Json) -> Row {
         &Json::Bool(flag) => Value::Bool(flag),
         Json::Number(n) => n.as_i64().map_or(Value::Number(n.as_f64().unwrap()), Value::integer),
         Json::String(text) => Value::Text(text),
+        Json::Object(size) => Value::Oversized(size["bytes"].as_u64().unwrap() as u32),
         _ => Value::Null,
     };
     values.as_array().unwrap().iter().map(value).collect()

@@ -159,6 +159,15 @@ fn an_integer_that_a_client_would_round_fails_only_the_queries_that_return_it() 
 }
 
 #[test]
+fn a_value_too_large_to_keep_fails_its_queries_with_its_size() {
+    let (mut world, mut client) = items();
+    world.subscribe(&mut client, json!({"table": "items"}));
+    world.commit(&[("items", json!([1, 1, {"bytes": 70_000_000}]))], &[], &mut []);
+    let message = world.graph.fault(client.queries[0].1).unwrap().to_string();
+    assert!(message.starts_with(r#""items"."owner" holds a value of 70000000 bytes"#), "{message}");
+}
+
+#[test]
 fn an_exists_with_too_many_rows_to_start_from_is_still_right() {
     let (mut world, mut client) = items();
     let member = |id: i64| ("members", json!([id, "me"]));

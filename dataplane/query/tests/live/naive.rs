@@ -19,7 +19,7 @@ pub fn to_json(value: Value<'_>) -> Json {
         Value::Bool(flag) => json!(flag),
         Value::Number(number) => json!(number),
         Value::Text(text) => json!(text),
-        Value::BigInt(_) | Value::Json(_) => unreachable!("not generated"),
+        Value::BigInt(_) | Value::Json(_) | Value::Oversized(_) => unreachable!("not generated"),
     }
 }
 

@@ -81,6 +81,7 @@ impl Writer<'_> {
                 }
             }
             Value::BigInt(integer) => self.too_big = self.too_big.or(Some(integer)),
+            Value::Oversized(_) => return None,
         }
         Some(())
     }

@@ -17,6 +17,8 @@ use types::Scalar;
 
 /// The most scratch memory that is kept after a huge value.
 const KEPT_SCRATCH_BYTES: usize = 1 << 20;
+/// Only the size of a larger value is kept, because a row is held in memory several times.
+const MAX_VALUE_BYTES: usize = 64 << 20;
 
 /// Postgres never prints such text for this type. It says what was expected, never what was found.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -31,6 +33,9 @@ pub struct Converter {
 
 impl Converter {
     pub fn convert<'a>(&'a mut self, ty: PgType, text: &'a str) -> Result<Value<'a>, ValueError> {
+        if text.len() > MAX_VALUE_BYTES {
+            return Ok(Value::Oversized(text.len().try_into().unwrap_or(u32::MAX)));
+        }
         let value = if ty.array_depth == 0 && ty.scalar != Scalar::Json {
             plain(ty.scalar, text)
         } else {

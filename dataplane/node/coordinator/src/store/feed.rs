@@ -13,7 +13,6 @@ use syncline_upstream::pgoutput::{Cell, Message, Relation};
 
 use super::audit::Audit;
 use super::mapping::Mapping;
-use crate::rows::MAX_VALUE_BYTES;
 
 /// Past this, a transaction that permutes a deferrable key is left to a repair.
 const MAX_DISPLACED_BYTES: usize = 64 << 20;
@@ -196,7 +195,6 @@ impl Feed {
             let cell = mapping.cells[column].and_then(|(index, ty)| Some((tuple.get(index)?, ty)));
             let value = match cell {
                 Some((Cell::Null, _)) => Some(Value::Null),
-                Some((Cell::Text(text), _)) if text.len() > MAX_VALUE_BYTES => None,
                 Some((Cell::Text(text), pg_type)) => self.converter.convert(pg_type, text).ok(),
                 Some((Cell::Unchanged, _)) | None => kept(),
             };

@@ -97,19 +97,20 @@ async fn deep_json_and_a_50_megabyte_value_arrive_unchanged() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_value_over_the_limit_fails_its_table_alone() {
-    let tables =
-        "CREATE TABLE t (id int PRIMARY KEY, body text); CREATE TABLE u (id int PRIMARY KEY)";
-    let database = Database::new(tables).await;
+async fn only_the_size_of_a_value_over_the_limit_is_kept_by_copy_and_by_stream() {
+    let database = Database::new(
+        "CREATE TABLE t (id int PRIMARY KEY, body text);
+         INSERT INTO t VALUES (1, repeat('x', 70000000))",
+    )
+    .await;
     let engine = Engine::synced(database.config()).await;
-    database.run("INSERT INTO t VALUES (1, repeat('x', 70000000)); INSERT INTO u VALUES (1)").await;
+    database.run("INSERT INTO t SELECT 2, body FROM t").await;
 
-    let problem = engine.problem("copy_failed").await;
-    assert!(!problem.blocking);
-    assert!(problem.message.contains("of t ") && problem.message.contains("body"), "{problem:?}");
-    assert!(problem.message.contains("70000000 bytes"), "{problem:?}");
-    assert_eq!(engine.origin.refresh().await.unwrap().repairing, ["t"]);
-    assert_eq!(engine.rows("u"), [json!({"id": 1})]);
+    assert!(engine.origin.refresh().await.unwrap().repairing.is_empty());
+    assert_eq!(
+        engine.rows("t"),
+        [1, 2].map(|id| json!({"id": id, "body": {"oversized": 70_000_000}}))
+    );
 
     database.run("UPDATE t SET body = 'small'").await;
     engine.assert_equals(&database, &["t"]).await;

@@ -142,6 +142,7 @@ fn json(value: Value<'_>) -> Json {
         }
         Value::Number(number) => number.into(),
         Value::BigInt(integer) => serde_json::json!({ "bigint": integer.to_string() }),
+        Value::Oversized(bytes) => serde_json::json!({ "oversized": bytes }),
         Value::Text(text) => text.into(),
         // Too deep for the parser.
         Value::Json(text) => text.parse().unwrap_or_else(|_| text.into()),
