@@ -132,6 +132,15 @@ describe('resume', SIDE_BY_SIDE, () => {
     assert.ok(reset.cookie > reset.baseCookie);
   });
 
+  test("an idle client's cookie is advanced, so that it stays within the history", async t => {
+    const {db, connectRaw} = await startStack(t, {env: {SYNCLINE_HISTORY_HOURS: '0.005'}});
+    const client = await connectRaw({queries: [allTasks]});
+    const {cookie} = await client.got(allTasks);
+    await db.sql(`insert into labels values ('l', 'unwatched')`);
+    const renewal = await client.poke(poke => poke.cookie > cookie);
+    assert.deepEqual(renewal.rows, []);
+  });
+
   test('the schema that a client sent once outlives the disk', async t => {
     const {db, engine, connect} = await startStack(t, {sql: `insert into labels values ('l', 'old')`});
     const tables = ({table, string}) => ({labels: table('labels').columns({slug: string()}).primaryKey('slug')});

@@ -179,6 +179,7 @@ impl Settings {
             inspector: self.admin_access()?,
             revalidate_every: every("ZERO_AUTH_REVALIDATE_INTERVAL_SECONDS")?,
             retransform_every: every("ZERO_AUTH_RETRANSFORM_INTERVAL_SECONDS")?,
+            renew_every: (self.replica.history_age / 4).clamp(5 * SECOND, 600 * SECOND),
             max_frame_bytes: usize::try_from(frame_bytes).unwrap_or(usize::MAX),
             compression: variables.flag("ZERO_WEBSOCKET_COMPRESSION")?.unwrap_or(false),
         })

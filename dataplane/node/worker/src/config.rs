@@ -22,6 +22,8 @@ pub struct Config {
     pub revalidate_every: Duration,
     /// How often each group's queries do.
     pub retransform_every: Duration,
+    /// How often idle clients get a fresh cookie, which keeps it within the replica's history.
+    pub renew_every: Duration,
     pub max_frame_bytes: usize,
     pub compression: bool,
 }

@@ -18,9 +18,6 @@ use crate::keys::Identity;
 use crate::metrics::QueryCost;
 use crate::record::{Definition, RecordStore};
 
-/// How often idle clients get a fresh cookie, which keeps it within the replica's history.
-const RENEWAL: Millis = 10 * 60 * 1_000;
-
 pub(super) type GroupId = usize;
 /// A named query by its id, or one of the two queries that bring mutation ids and results.
 pub(super) type Slot = (Channel, Arc<str>);
@@ -156,7 +153,7 @@ impl Connection {
 }
 
 impl Group {
-    pub fn new(key: GroupKey, user: Option<String>, now: Millis) -> Self {
+    pub fn new(key: GroupKey, user: Option<String>, renew_at: Millis) -> Self {
         Self {
             key,
             user,
@@ -170,7 +167,7 @@ impl Group {
             push_turn: PushTurn::default(),
             may_inspect: false,
             authorized_at: Instant::now(),
-            renew_at: now + rand::random_range(RENEWAL / 2..RENEWAL),
+            renew_at,
             due: 0,
             touched: false,
             queries_changed: true,
@@ -200,9 +197,9 @@ impl Group {
         pending.any(|((channel, id), _)| *channel != Channel::Rows || needed(id))
     }
 
-    pub fn renew_if_due(&mut self, now: Millis) {
+    pub fn renew_if_due(&mut self, now: Millis, next: Millis) {
         if self.renew_at <= now {
-            self.renew_at = now + RENEWAL;
+            self.renew_at = next;
             self.subscriptions.values_mut().for_each(|subscription| subscription.definition = None);
             self.connections.iter_mut().for_each(|connection| connection.owed_poke = true);
         }

@@ -190,7 +190,7 @@ impl Hub {
             Audience { schema, views, groups: 0 }
         });
         audience.groups += 1;
-        let id = self.groups.insert(Group::new(key.clone(), user, clock::now()));
+        let id = self.groups.insert(Group::new(key.clone(), user, self.next_renewal()));
         for channel in [Channel::MutationIds, Channel::MutationResults] {
             let query = NamedQuery {
                 id: key.id.clone(),

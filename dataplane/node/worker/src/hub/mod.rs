@@ -166,11 +166,18 @@ impl Hub {
         }
     }
 
+    /// Spread out, so that groups that connected together are not renewed together.
+    fn next_renewal(&self) -> Millis {
+        let wait = self.shared.config.renew_every.mul_f64(rand::random_range(0.5..1.0));
+        clock::now() + 1 + wait.as_millis() as u64
+    }
+
     fn run_timers(&mut self) {
         let now = clock::now();
         while let Some(&(_, id)) = self.timers.first().filter(|timer| timer.0 <= now) {
             self.timers.pop_first();
-            self.groups[id].renew_if_due(now);
+            let next = self.next_renewal();
+            self.groups[id].renew_if_due(now, next);
             self.reconcile(id);
         }
     }
