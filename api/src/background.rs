@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
 
-use crate::{Api, Error, alerts, jobs, locations, orgs, signing, webhooks};
+use crate::{Api, Error, alerts, domains, jobs, locations, orgs, signing, webhooks};
 
 const ALERT_PAUSE: Duration = Duration::from_millis(500);
 const SWEEP_PAUSE: Duration = Duration::from_secs(10);
@@ -27,6 +27,7 @@ pub fn start(api: &Api) -> Result<(), Error> {
         spawn(api, jobs::serve(api.clone(), http.clone(), queue, width));
     }
     spawn(api, keep_alerting(api.clone()));
+    spawn(api, domains::proof::keep_checking(api.clone()));
     spawn(api, keep_sweeping(api.clone()));
     Ok(())
 }

@@ -1,5 +1,6 @@
 //! What whoever runs the service decides.
 
+use std::net::SocketAddr;
 use std::num::NonZeroU32;
 
 use ipnet::IpNet;
@@ -26,6 +27,11 @@ pub struct Config {
     pub webhook_guard: Option<AddressGuard>,
     /// For each user or API key, in each copy of the API. A network address gets ten times that.
     pub requests_per_minute: NonZeroU32,
+    /// For the proofs of domains. The system's if empty.
+    pub dns_servers: Vec<SocketAddr>,
+    /// What customers install in their own locations.
+    pub operator_chart: String,
+    pub image_repository: String,
 }
 
 /// The engine's own, so that the two accept the same text. An error never quotes its input.
@@ -45,6 +51,8 @@ pub struct Upstream {
 
 impl Config {
     pub const DATABASE_CONNECTIONS: u32 = 20;
+    pub const OPERATOR_CHART: &str = "helm/syncline-operator";
+    pub const IMAGE_REPOSITORY: &str = "localhost/syncline";
     pub const REQUESTS_PER_MINUTE: NonZeroU32 = NonZeroU32::new(3000).unwrap();
 
     pub fn new(
@@ -66,6 +74,9 @@ impl Config {
             trusted_proxies: Vec::new(),
             webhook_guard: Some(AddressGuard::default()),
             requests_per_minute: Self::REQUESTS_PER_MINUTE,
+            dns_servers: Vec::new(),
+            operator_chart: Self::OPERATOR_CHART.into(),
+            image_repository: Self::IMAGE_REPOSITORY.into(),
         }
     }
 }

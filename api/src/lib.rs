@@ -15,6 +15,7 @@ mod background;
 mod change;
 pub mod clusters;
 mod config;
+pub mod domains;
 mod error;
 pub mod events;
 mod http;

@@ -5,13 +5,28 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use syncline_gateway::{Config, Gateway, routes_file};
+use syncline_operator::kubernetes::routes::discover;
 use tokio_util::sync::CancellationToken;
 
 #[derive(clap::Args)]
 pub struct Args {
     /// A JSON file of clusters and their workers, which is read again when it changes.
-    #[arg(long, env = "SYNCLINE_ROUTES", value_name = "FILE")]
-    routes: PathBuf,
+    #[arg(
+        long,
+        env = "SYNCLINE_ROUTES",
+        value_name = "FILE",
+        required_unless_present = "kubernetes"
+    )]
+    routes: Option<PathBuf>,
+    /// Find clusters and their workers in Kubernetes instead.
+    #[arg(long, conflicts_with = "routes")]
+    kubernetes: bool,
+    /// Look in this namespace only.
+    #[arg(long, conflicts_with = "routes")]
+    namespace: Option<String>,
+    /// Reach clusters by host name, such as {id}.sync.example.com, and not by path.
+    #[arg(long, conflicts_with = "routes", value_name = "HOST")]
+    host_template: Option<String>,
     #[arg(long, env = "SYNCLINE_LISTEN", value_name = "IP:PORT", default_value = "127.0.0.1:4848")]
     listen: SocketAddr,
     /// On SIGTERM, how long /readyz fails before clients are handed over.
@@ -25,7 +40,16 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, stop: CancellationToken) -> anyhow::Result<()> {
-    let gateway = Gateway::new(Config::default(), routes_file::follow(args.routes).await?);
+    let routes = match args.routes {
+        Some(file) => routes_file::follow(file).await?,
+        None => {
+            let client = crate::operator::client().await?;
+            let discovery = discover(client, args.namespace.as_deref(), args.host_template);
+            let Some(routes) = stop.run_until_cancelled(discovery).await else { return Ok(()) };
+            routes
+        }
+    };
+    let gateway = Gateway::new(Config::default(), routes);
     let listener = crate::listen::bind(args.listen, "--listen").await?;
     println!("listening on http://{}", listener.local_addr()?);
     tokio::spawn(syncline_gateway::serve(listener, gateway.router()));

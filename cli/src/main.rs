@@ -7,6 +7,7 @@ mod gateway;
 mod listen;
 mod logging;
 mod node;
+mod operator;
 mod postgres;
 mod shutdown;
 mod telemetry;
@@ -36,6 +37,8 @@ enum Command {
     Teardown,
     /// Route clients to the workers of their cluster.
     Gateway(gateway::Args),
+    /// Run clusters on Kubernetes.
+    Operator(operator::Args),
     /// Run one copy of the control plane.
     Api(Box<api::Args>),
     /// Set the service up: its staff, regions and encryption keys.
@@ -77,6 +80,7 @@ async fn run(command: Command) -> anyhow::Result<ExitCode> {
         Command::Worker => node::run(Role::Worker, shutdown).await,
         Command::Teardown => node::teardown().await,
         Command::Gateway(args) => gateway::run(args, shutdown).await.map(|()| ExitCode::SUCCESS),
+        Command::Operator(args) => operator::run(args, shutdown).await.map(|()| ExitCode::SUCCESS),
         Command::Api(args) => api::run(*args, shutdown).await.map(|()| ExitCode::SUCCESS),
         Command::Staff(args) => api::staff::run(args).await.map(|()| ExitCode::SUCCESS),
         Command::Client(command) => Ok(syncline_client::run(command).await),

@@ -78,6 +78,10 @@ pub struct ClusterSpec {
     pub mutate_forward_cookies: bool,
     pub mutate_allowed_client_headers: Vec<String>,
     pub mutate_allowed_request_headers: Vec<String>,
+    /// The web origins whose clients' cookies may be forwarded.
+    pub origins: Vec<String>,
+    /// More host names that reach the cluster. A location is told only those that are proved.
+    pub domains: Vec<Domain>,
     /// A paused cluster runs nothing, and holds no slot or publication in its database.
     pub paused: bool,
     /// Raising it has every table copied again.
@@ -104,10 +108,19 @@ impl Default for ClusterSpec {
             mutate_forward_cookies: false,
             mutate_allowed_client_headers: Vec::new(),
             mutate_allowed_request_headers: Vec::new(),
+            origins: Vec::new(),
+            domains: Vec::new(),
             paused: false,
             resyncs: 0,
         }
     }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Domain {
+    pub name: String,
+    /// In a customer's own location: the Kubernetes Secret there that holds its certificate.
+    pub tls_secret: Option<String>,
 }
 
 /// The settings that only the cluster's location reads. A customer's own location gets none: it

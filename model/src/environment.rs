@@ -62,6 +62,11 @@ pub fn environment(
         ]),
         Role::Worker { coordinator_url } => settings.extend([
             ("SYNCLINE_COORDINATOR_URL", coordinator_url.into()),
+            // Unset, it would admit every origin.
+            (
+                "SYNCLINE_COOKIE_ORIGINS",
+                if spec.origins.is_empty() { "none".into() } else { spec.origins.join(",") },
+            ),
             ("ZERO_QUERY_URL", urls(&spec.query_url, &spec.query_url_patterns)),
             ("ZERO_QUERY_API_KEY", text(&secrets.query_api_key)),
             ("ZERO_QUERY_FORWARD_COOKIES", spec.query_forward_cookies.to_string()),

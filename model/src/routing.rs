@@ -11,8 +11,10 @@ pub type Routes = BTreeMap<ClusterId, Route>;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Route {
-    /// The only host names that reach the cluster. If there are none, `/<id>` reaches it.
+    /// The host names that reach the cluster. If there are none, `/<id>` reaches it.
     pub hosts: Vec<String>,
+    /// Its owner's own names for it, which work besides and never displace another's host.
+    pub domains: Vec<String>,
     /// The ready ones.
     pub workers: Vec<WorkerAddress>,
     /// Through one gateway, counting those that wait for a worker.
@@ -21,7 +23,12 @@ pub struct Route {
 
 impl Default for Route {
     fn default() -> Self {
-        Self { hosts: Vec::new(), workers: Vec::new(), max_connections: 20_000 }
+        Self {
+            hosts: Vec::new(),
+            domains: Vec::new(),
+            workers: Vec::new(),
+            max_connections: 20_000,
+        }
     }
 }
 

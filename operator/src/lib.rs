@@ -5,6 +5,8 @@
 pub mod agent;
 mod backoff;
 pub mod files;
+pub mod kubernetes;
+mod leftovers;
 pub mod local;
 mod metrics;
 mod status;

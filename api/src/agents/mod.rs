@@ -21,7 +21,7 @@ pub use inquiries::answer;
 
 use crate::clusters::{self, statuses};
 use crate::wakeups::Subject;
-use crate::{Api, Error, events, signing};
+use crate::{Api, Error, domains, events, signing};
 
 const CLUSTERS_PER_REPLY: usize = 500;
 const MAX_REPORTED_CLUSTERS: usize = 1000;
@@ -68,6 +68,7 @@ async fn changes(api: &Api, agent: &Agent, after: i64, upto: i64) -> Result<Desi
         unreadable.push((id, ClusterStatus { observed_generation: generation, ..status }));
     }
     record(api, agent, &unreadable).await?;
+    domains::keep_proved(api, &mut clusters).await?;
     let jwks = serde_json::to_string(&signing::public_keys(api).await?).map_err(Error::internal)?;
     let inquiries = store::inquiries(&api.db, agent, after, revision).await?;
     Ok(DesiredState { revision, clusters, admin_jwks: Some(jwks), inquiries })

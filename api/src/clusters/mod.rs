@@ -22,7 +22,7 @@ use crate::keyring::Table;
 use crate::locations::Location;
 use crate::mail::{self, Letter};
 use crate::page::Paging;
-use crate::{Api, Error, events, locations, names, orgs};
+use crate::{Api, Error, domains, events, locations, names, orgs};
 use rules::Settings;
 
 pub async fn create(
@@ -42,6 +42,7 @@ pub async fn create(
             "A cluster named `{name}` exists or is still being deleted. Choose another name."
         )));
     }
+    domains::track(&mut change.tx, &id, &new.spec).await?;
     let entry =
         Entry::new("cluster.created", &name).with(json!({"id": id, "location": location.name}));
     publish(change, caller, (&id, location.id), ("created", "Created"), entry).await
@@ -89,6 +90,7 @@ pub async fn update(
     }
     let secrets = api.config.keyring.seal(Table::Clusters, cluster.id.as_str(), &new.secrets)?;
     store::update(&mut change.tx, &cluster.id, &new.spec, Some(secrets)).await?;
+    domains::track(&mut change.tx, &cluster.id, &new.spec).await?;
     let entry = Entry::new("cluster.changed", &cluster.name).with(json!({"fields": fields}));
     let what = format!("Settings ({}) changed", fields.join(", "));
     publish(change, caller, cluster.place(), ("changed", &what), entry).await

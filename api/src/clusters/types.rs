@@ -9,6 +9,7 @@ use utoipa::openapi::{RefOr, Schema};
 use utoipa::{PartialSchema, ToSchema};
 
 use crate::Error;
+use crate::domains::NewDomain;
 
 #[derive(Deserialize)]
 pub struct ClusterName {
@@ -62,6 +63,10 @@ pub struct ClusterSettings {
     pub mutate_forward_cookies: Option<bool>,
     pub mutate_allowed_client_headers: Option<Vec<String>>,
     pub mutate_allowed_request_headers: Option<Vec<String>>,
+    /// The web origins, such as `https://app.example.com`, whose cookies may be forwarded.
+    pub origins: Option<Vec<String>>,
+    /// More host names for the cluster. Each is routed once a DNS record proves it.
+    pub domains: Option<Vec<NewDomain>>,
 }
 
 /// The same settings, of which some are required.

@@ -23,8 +23,8 @@ pub use problem::Problem;
 pub use reply::{accepted, created, no_content, ok, versioned};
 
 use crate::{
-    Api, Error, accounts, agents, api_keys, audit, clusters, events, locations, members, orgs,
-    signing, webhooks,
+    Api, Error, accounts, agents, api_keys, audit, clusters, domains, events, locations, members,
+    orgs, signing, webhooks,
 };
 
 const MAX_BODY_BYTES: usize = 1 << 20;
@@ -39,6 +39,7 @@ pub fn router(api: Api) -> Router {
         .merge(api_keys::routes::router())
         .merge(audit::routes::router())
         .merge(clusters::routes::router())
+        .merge(domains::routes::router())
         .merge(events::routes::router())
         .merge(locations::routes::router())
         .merge(signing::routes::router())

@@ -1,5 +1,6 @@
 //! The places where clusters run: regions that staff manage, and customers' own.
 
+mod install;
 pub(crate) mod routes;
 mod rules;
 pub(crate) mod store;
@@ -78,6 +79,8 @@ pub struct Enrolling {
     pub location: Location,
     /// Works once, within a day. Shown only now.
     pub enrolment_token: Secret,
+    /// For an organisation's own location: installs its operator, with that token.
+    pub install_command: Option<Secret>,
 }
 
 /// Whose locations an operation is about.
@@ -128,7 +131,7 @@ pub async fn create(
             new.name
         )));
     }
-    let enrolling = await_agent(&mut change.tx, org, &new.name).await?;
+    let enrolling = await_agent(api, &mut change.tx, org, &new.name).await?;
     let entry =
         Entry::new("location.created", &new.name).with(json!({"jurisdiction": new.jurisdiction}));
     change.commit(entry, enrolling).await
@@ -155,7 +158,7 @@ pub async fn register(
         clusters::statuses::forget(&mut change.tx, old.id).await?;
     }
     store::update(&mut change.tx, old.id, &new.url_template, &new.outbound_addresses).await?;
-    let enrolling = await_agent(&mut change.tx, None, &new.name).await?;
+    let enrolling = await_agent(api, &mut change.tx, None, &new.name).await?;
     change.commit(Entry::new("location.registered", &new.name), enrolling).await
 }
 
@@ -195,7 +198,7 @@ pub async fn replace_agent(
     let (mut change, org) = begin(api, caller, owner).await?;
     let location = owned(&mut change.tx, org, name).await?;
     store::revoke_agent(&mut change.tx, location.id).await?;
-    let enrolling = await_agent(&mut change.tx, org, &location.name).await?;
+    let enrolling = await_agent(api, &mut change.tx, org, &location.name).await?;
     change.commit(Entry::new("location.agent_revoked", &location.name), enrolling).await
 }
 
@@ -245,11 +248,13 @@ async fn owned(tx: &mut PgConnection, org: Option<OrgId>, name: &str) -> Result<
 }
 
 async fn await_agent(
+    api: &Api,
     tx: &mut PgConnection,
     org: Option<OrgId>,
     name: &str,
 ) -> Result<Enrolling, Error> {
     let (location, enrolment_token) = (owned(tx, org, name).await?, token::generate("sle_"));
     store::set_enrolment(tx, location.id, &token::hash(&enrolment_token), ENROLMENT_HOURS).await?;
-    Ok(Enrolling { location, enrolment_token })
+    let install_command = org.map(|_| install::command(&api.config, &location, &enrolment_token));
+    Ok(Enrolling { location, enrolment_token, install_command })
 }

@@ -104,6 +104,7 @@ async fn every_setting_reaches_the_location_and_no_secret_comes_back() {
         "query_url_patterns": ["https://*.app.test/query"],
         "mutate_url_patterns": ["https://*.app.test/mutate"],
         "query_forward_cookies": true,
+        "origins": ["https://app.test"],
         "query_allowed_client_headers": ["x-a"],
         "query_allowed_request_headers": ["x-b"],
         "mutate_allowed_client_headers": ["x-c"],

@@ -5,6 +5,7 @@ mod accounts;
 mod agents;
 mod alerts;
 mod clusters;
+mod domains;
 mod fuzz;
 mod habits;
 mod harness;

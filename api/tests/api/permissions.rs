@@ -69,6 +69,7 @@ const ROUTES: &[(&str, &str, Needs, u16)] = &[
     ("POST", "/v1/orgs/{org}/clusters/{name}/pause", Developer, 412),
     ("POST", "/v1/orgs/{org}/clusters/{name}/resume", Developer, 412),
     ("POST", "/v1/orgs/{org}/clusters/{name}/resync", Developer, 412),
+    ("GET", "/v1/orgs/{org}/clusters/{name}/domains", Viewer, 200),
     ("GET", "/v1/orgs/{org}/clusters/{name}/events", Viewer, 200),
     ("GET", "/v1/orgs/{org}/clusters/{name}/logs", Developer, 409),
     ("GET", "/v1/orgs/{org}/clusters/{name}/metrics", Viewer, 409),

@@ -1,6 +1,7 @@
 //! The control plane's settings. Secrets are taken as text and checked here, because clap's errors
 //! would show them. An empty variable counts as unset.
 
+use std::net::SocketAddr;
 use std::num::NonZeroU32;
 
 use anyhow::{Context, anyhow, bail};
@@ -57,6 +58,15 @@ pub struct Service {
     /// For each user or API key, in this copy.
     #[arg(long, env = "SYNCLINE_REQUESTS_PER_MINUTE", value_name = "N", default_value_t = Config::REQUESTS_PER_MINUTE)]
     requests_per_minute: NonZeroU32,
+    /// Where domains' proofs are looked up, in place of the system's resolver.
+    #[arg(long, env = "SYNCLINE_DNS_SERVERS", value_name = "IP:PORT", value_delimiter = ',')]
+    dns_servers: Vec<SocketAddr>,
+    /// The chart that customers install in their own locations.
+    #[arg(long, env = "SYNCLINE_OPERATOR_CHART", value_name = "CHART", default_value = Config::OPERATOR_CHART)]
+    operator_chart: String,
+    /// The image that it runs there.
+    #[arg(long, env = "SYNCLINE_IMAGE_REPOSITORY", value_name = "NAME", default_value = Config::IMAGE_REPOSITORY)]
+    image_repository: String,
     /// The most that this copy opens.
     #[arg(long, env = "SYNCLINE_DATABASE_CONNECTIONS", value_name = "N", default_value_t = Config::DATABASE_CONNECTIONS,
         value_parser = clap::value_parser!(u32).range(2..))]
@@ -92,6 +102,9 @@ impl Service {
             trusted_proxies: self.trusted_proxies()?,
             webhook_guard: Some(guard.context("SYNCLINE_ALLOWED_RANGES")?),
             requests_per_minute: self.requests_per_minute,
+            dns_servers: self.dns_servers.clone(),
+            operator_chart: self.operator_chart.clone(),
+            image_repository: self.image_repository.clone(),
             database_connections: self.database_connections,
             ..storage.config(self.public_url.as_str(), mailer)?
         })

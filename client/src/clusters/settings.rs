@@ -27,7 +27,7 @@ enum Form {
 struct Setting(&'static str, &'static [&'static str], Form, &'static str);
 
 #[rustfmt::skip]
-const SETTINGS: [Setting; 19] = {
+const SETTINGS: [Setting; 21] = {
     use Form::*;
     [
         Setting("upstream-url", &["UPSTREAM_DB"], Secret, "The database's connection string"),
@@ -49,6 +49,8 @@ const SETTINGS: [Setting; 19] = {
         Setting("mutate-forward-cookies", &["MUTATE_FORWARD_COOKIES", "PUSH_FORWARD_COOKIES"], Flag, "Whether clients' cookies reach it"),
         Setting("mutate-allowed-client-headers", &["MUTATE_ALLOWED_CLIENT_HEADERS", "PUSH_ALLOWED_CLIENT_HEADERS"], List, "Headers from the client's options that reach it"),
         Setting("mutate-allowed-request-headers", &["MUTATE_ALLOWED_REQUEST_HEADERS", "PUSH_ALLOWED_REQUEST_HEADERS"], List, "Headers of the socket's request that reach it"),
+        Setting("origins", &[], List, "Your app's web origins. Only their cookies are forwarded"),
+        Setting("domains", &[], List, "Your own host names for it. `clusters events` gives the DNS record that proves each"),
     ]
 };
 const JWT_VARIABLES: [&str; 5] =

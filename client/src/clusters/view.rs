@@ -13,7 +13,7 @@ pub const COLUMNS: [Field; 5] = [
 ];
 pub const EVENT_COLUMNS: [Field; 3] = [("Time", "/at"), ("Kind", "/kind"), ("Message", "/message")];
 
-const DETAILS: [Field; 30] = [
+const DETAILS: [Field; 31] = [
     ("Name", "/name"),
     ("cacheURL", "/url"),
     ("Location", "/location"),
@@ -43,6 +43,7 @@ const DETAILS: [Field; 30] = [
     ("  forwards cookies", "/mutate_forward_cookies"),
     ("  client headers", "/mutate_allowed_client_headers"),
     ("  request headers", "/mutate_allowed_request_headers"),
+    ("Cookie origins", "/origins"),
     ("Created", "/created_at"),
 ];
 

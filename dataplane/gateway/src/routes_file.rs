@@ -58,7 +58,8 @@ fn parse(text: &str) -> Result<Routes, String> {
     let routes: Routes = serde_json::from_str(text).map_err(|error| error.to_string())?;
     let has_port = |text: &str| Authority::try_from(text).map(|a| a.port().is_some()).ok();
     let mut hosts = HashSet::new();
-    for host in routes.values().flat_map(|route| &route.hosts).map(|host| table::canonical(host)) {
+    let names = routes.values().flat_map(|route| route.hosts.iter().chain(&route.domains));
+    for host in names.map(|host| table::canonical(host)) {
         if has_port(&host) != Some(false) {
             return Err(format!("write the host `{host}` as a bare name, without scheme or port"));
         }

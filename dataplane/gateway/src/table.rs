@@ -33,10 +33,12 @@ impl Table {
         let Index { routes, by_host } = &mut *self.0.lock();
         let routes = routes.borrow_and_update();
         if routes.has_changed() {
-            *by_host = routes
-                .iter()
-                .flat_map(|(id, route)| route.hosts.iter().map(|h| (canonical(h), id.clone())))
-                .collect();
+            let names = |of: fn(&Route) -> &Vec<String>| {
+                routes.iter().flat_map(move |(id, route)| {
+                    of(route).iter().map(|name| (canonical(name), id.clone()))
+                })
+            };
+            *by_host = names(|route| &route.domains).chain(names(|route| &route.hosts)).collect();
         }
         let found = match host(request).and_then(|host| by_host.get(&host)) {
             Some(id) => routes.get_key_value(id),

@@ -80,7 +80,7 @@ impl Cluster {
             match load_site(&self.dir, &self.driver.config) {
                 Ok(site) => break site,
                 Err(_) if self.desired.tombstone => {
-                    return self.finish(Some(teardown::advice(&self.desired, ""))).await;
+                    return self.finish(Some(crate::leftovers::advice(&self.desired.id, ""))).await;
                 }
                 Err(error) => {
                     let reason = format!("The location cannot write to its disk: {error}.");
@@ -205,7 +205,8 @@ impl Cluster {
     }
 
     fn route_to(&self, workers: Vec<WorkerAddress>) {
-        let route = Route { workers, ..Route::default() };
+        let domains = self.desired.spec.domains.iter().map(|domain| domain.name.clone()).collect();
+        let route = Route { workers, domains, ..Route::default() };
         self.driver.config.routes.send_if_modified(|routes| {
             routes.insert(self.desired.id.clone(), route.clone()) != Some(route)
         });

@@ -10,9 +10,7 @@ use tokio::io::AsyncReadExt;
 use super::diagnostics::Log;
 use super::plan;
 use super::process::Process;
-
-/// Beyond the command's own limit, for when it hangs.
-const TIMEOUT: Duration = Duration::from_secs(45);
+use crate::leftovers::{TIMEOUT, advice};
 
 /// The error tells the database's owner what to run instead.
 pub async fn run(
@@ -31,17 +29,5 @@ pub async fn run(
             return Ok(());
         }
     }
-    Err(advice(desired, sql.trim()))
-}
-
-/// `sql` is empty when the command could not even say what to run.
-pub fn advice(desired: &DesiredCluster, sql: &str) -> String {
-    let remedy = match sql {
-        "" => format!("Drop the slots and publications whose names contain `{}`.", desired.id),
-        sql => format!("Run this there:\n{sql}"),
-    };
-    format!(
-        "The cluster has stopped, but its database could not be cleaned. A replication slot \
-         that remains keeps WAL until the disk is full. {remedy}"
-    )
+    Err(advice(&desired.id, sql.trim()))
 }

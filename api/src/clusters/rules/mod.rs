@@ -1,6 +1,7 @@
 //! Which settings a cluster may have.
 
 mod fields;
+mod sites;
 
 use rand::seq::IndexedRandom;
 use serde_json::{Value, json};
@@ -127,6 +128,14 @@ fn apply(
     spec.query_forward_cookies = given.query_forward_cookies.unwrap_or(spec.query_forward_cookies);
     spec.mutate_forward_cookies =
         given.mutate_forward_cookies.unwrap_or(spec.mutate_forward_cookies);
+    faults.set("domains", &mut spec.domains, given.domains, |list| {
+        sites::domains(list, location.kind)
+    });
+    faults.set("origins", &mut spec.origins, given.origins, sites::origins);
+    if sites::lacks_origins(spec) {
+        faults
+            .add("origins", "to forward cookies, list your app's, like `https://app.example.com`");
+    }
     spec.size = given.size.unwrap_or(spec.size);
     let workers = spec.workers;
     faults.set("workers", &mut spec.workers, given.workers, |change| {

@@ -246,6 +246,8 @@ fn endpoint(
         urls: variables.list(&name("URL"))?,
         api_key: variables.parsed(&name("API_KEY"), "one line of text")?,
         forward_cookies: variables.flag(&name("FORWARD_COOKIES"))?.unwrap_or(false),
+        cookie_origins: Some(variables.list("SYNCLINE_COOKIE_ORIGINS")?)
+            .filter(|list| !list.is_empty()),
         client_headers: variables.list(&name("ALLOWED_CLIENT_HEADERS"))?,
         request_headers: variables.list(&name("ALLOWED_REQUEST_HEADERS"))?,
     })

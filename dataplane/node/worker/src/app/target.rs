@@ -14,6 +14,9 @@ pub struct EndpointConfig {
     pub urls: Vec<EndpointUrl>,
     pub api_key: Option<HeaderValue>,
     pub forward_cookies: bool,
+    /// If set, only clients at these origins have their cookies forwarded. A browser sends a
+    /// socket's cookies whichever page opens it, and no CORS check keeps that page from reading.
+    pub cookie_origins: Option<Vec<String>>,
     /// Of those that a client lists in its options.
     pub client_headers: Vec<HeaderName>,
     /// Of those on the request that opened the socket.
@@ -110,10 +113,19 @@ impl EndpointConfig {
                 headers.insert(name, value);
             }
         }
+        if !self.takes_cookies_from(request.get(ORIGIN)) {
+            headers.remove(COOKIE);
+        }
         for framing in [HOST, CONNECTION, CONTENT_LENGTH, TRANSFER_ENCODING] {
             headers.remove(framing);
         }
         Ok(Target { url, headers })
+    }
+
+    fn takes_cookies_from(&self, origin: Option<&HeaderValue>) -> bool {
+        let origin = origin.and_then(|origin| origin.to_str().ok()).unwrap_or_default();
+        let is_it = |listed: &String| listed.trim_end_matches('/').eq_ignore_ascii_case(origin);
+        self.cookie_origins.as_ref().is_none_or(|listed| listed.iter().any(is_it))
     }
 }
 
@@ -128,6 +140,31 @@ fn has_reserved_parameter(url: &Url) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn cookies_pass_only_from_listed_origins_however_they_are_forwarded() {
+        for (forward_cookies, request_headers) in [(true, vec![]), (false, vec![COOKIE])] {
+            let config = EndpointConfig {
+                urls: vec!["https://api.test/q".parse().unwrap()],
+                cookie_origins: Some(vec!["https://App.test/".into()]),
+                forward_cookies,
+                request_headers,
+                ..Default::default()
+            };
+            let passes = |origin: Option<&'static str>| {
+                let mut request = HeaderMap::from_iter([(COOKIE, HeaderValue::from_static("a=b"))]);
+                request.extend(origin.map(|origin| (ORIGIN, HeaderValue::from_static(origin))));
+                let wishes = Wishes { url: None, headers: &BTreeMap::new() };
+                config.target("", &wishes, &request).unwrap().headers.contains_key(COOKIE)
+            };
+            assert!(passes(Some("https://app.test")));
+            for origin in ["http://app.test", "https://app.test:8443", "https://a.app.test", "null"]
+            {
+                assert!(!passes(Some(origin)), "{origin}");
+            }
+            assert!(!passes(None));
+        }
+    }
 
     fn config(urls: &[&str]) -> EndpointConfig {
         let urls = urls.iter().map(|url| url.parse().unwrap()).collect();

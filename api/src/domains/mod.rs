@@ -1,0 +1,89 @@
+//! Clusters' own domains. A location hears of one only once a DNS record has proved it.
+
+pub(crate) mod proof;
+pub(crate) mod routes;
+mod store;
+
+use serde::{Deserialize, Serialize};
+use sqlx::PgConnection;
+use syncline_model::agent::DesiredCluster;
+use syncline_model::cluster::{ClusterId, ClusterSpec, Domain};
+use utoipa::ToSchema;
+
+use crate::access::{Caller, Role};
+use crate::clusters::{self, ClusterName};
+use crate::{Api, Error, events};
+
+/// A domain's name, or that with its certificate.
+#[derive(Deserialize, ToSchema)]
+#[serde(untagged, expecting = "a name such as `sync.example.com`, or `{name, tls_secret}`")]
+pub enum NewDomain {
+    Name(String),
+    Whole(Domain),
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct DomainStatus {
+    pub name: String,
+    /// Until then it is not routed.
+    pub proved: bool,
+    /// The TXT record that proves it.
+    pub record: Record,
+    /// Why the last look at DNS did not.
+    pub problem: Option<String>,
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct Record {
+    pub name: String,
+    pub value: String,
+}
+
+impl Record {
+    /// A cluster's id is random and never reused, so the record cannot serve another.
+    fn proving(domain: &str, cluster: &ClusterId) -> Self {
+        Self { name: format!("_syncline.{domain}"), value: format!("syncline-cluster={cluster}") }
+    }
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct DomainList {
+    pub items: Vec<DomainStatus>,
+}
+
+pub async fn list(api: &Api, caller: &Caller, at: &ClusterName) -> Result<DomainList, Error> {
+    let org = caller.require(api, &at.org, Role::Viewer).await?;
+    let cluster = clusters::find(&api.db, org.id, &at.name).await?;
+    let status = |(name, proved, problem): (String, _, _)| DomainStatus {
+        record: Record::proving(&name, &cluster.id),
+        name,
+        proved,
+        problem,
+    };
+    let items = store::list(&api.db, &cluster.id).await?.into_iter().map(status).collect();
+    Ok(DomainList { items })
+}
+
+/// Starts to look for the proofs of the spec's new domains, and lets go of those that it dropped.
+pub(crate) async fn track(
+    tx: &mut PgConnection,
+    id: &ClusterId,
+    spec: &ClusterSpec,
+) -> Result<(), Error> {
+    let names: Vec<&str> = spec.domains.iter().map(|domain| &*domain.name).collect();
+    for domain in store::set(tx, id, &names).await? {
+        let Record { name, value } = Record::proving(&domain, id);
+        let message = format!("To prove {domain}, give {name} the TXT record {value}");
+        events::store::add(tx, id, "domain_added", &message).await?;
+    }
+    Ok(())
+}
+
+pub(crate) async fn keep_proved(api: &Api, clusters: &mut [DesiredCluster]) -> Result<(), Error> {
+    for cluster in clusters.iter_mut().filter(|cluster| !cluster.spec.domains.is_empty()) {
+        let known = store::list(&api.db, &cluster.id).await?;
+        let is_proved = |name| known.iter().any(|(known, proved, _)| *proved && *known == name);
+        cluster.spec.domains.retain(|domain| is_proved(domain.name.clone()));
+    }
+    Ok(())
+}

@@ -1,0 +1,97 @@
+use sqlx::types::Json;
+use sqlx::{FromRow, PgConnection, PgPool, Result, query, query_as, query_scalar};
+use syncline_model::cluster::ClusterId;
+
+#[derive(FromRow)]
+pub struct Claim {
+    #[sqlx(try_from = "String")]
+    pub cluster_id: ClusterId,
+    pub name: String,
+}
+
+/// Each one's name, whether it is proved, and its problem.
+pub async fn list(db: &PgPool, id: &ClusterId) -> Result<Vec<(String, bool, Option<String>)>> {
+    let select = "SELECT name, proved, problem FROM domains WHERE cluster_id = $1 ORDER BY name";
+    query_as(select).bind(id.as_str()).fetch_all(db).await
+}
+
+/// Returns the names that are new.
+pub async fn set(tx: &mut PgConnection, id: &ClusterId, names: &[&str]) -> Result<Vec<String>> {
+    query_scalar(
+        "WITH dropped AS (DELETE FROM domains WHERE cluster_id = $1 AND name <> ALL($2))
+         INSERT INTO domains (cluster_id, name) SELECT $1, unnest($2::text[])
+         ON CONFLICT DO NOTHING RETURNING name",
+    )
+    .bind(id.as_str())
+    .bind(names)
+    .fetch_all(tx)
+    .await
+}
+
+/// Takes those that are due. The longer one has waited for its record, the later it is due again.
+pub async fn take_due(db: &PgPool, limit: i64) -> Result<Vec<Claim>> {
+    query_as(
+        "UPDATE domains SET check_at = now() + least((now() - created_at) / 10, interval '10 min')
+         WHERE (cluster_id, name) IN (
+             SELECT cluster_id, name FROM domains WHERE NOT proved AND check_at <= now()
+             ORDER BY check_at LIMIT $1 FOR UPDATE SKIP LOCKED)
+         RETURNING cluster_id, name",
+    )
+    .bind(limit)
+    .fetch_all(db)
+    .await
+}
+
+/// The cluster that holds the name, and whether it is deleted.
+pub async fn holder(db: &PgPool, name: &str) -> Result<Option<(Json<ClusterId>, bool)>> {
+    query_as(
+        "SELECT to_json(id), deleted_at IS NOT NULL FROM domains d JOIN clusters ON id = cluster_id
+         WHERE d.name = $1 AND proved",
+    )
+    .bind(name)
+    .fetch_optional(db)
+    .await
+}
+
+/// Locks a cluster and returns its location. A deleted one has its domains forgotten instead.
+pub async fn lock_cluster(tx: &mut PgConnection, id: &ClusterId) -> Result<Option<i64>> {
+    let select =
+        "SELECT location_id FROM clusters WHERE id = $1 AND deleted_at IS NULL FOR NO KEY UPDATE";
+    let location = query_scalar(select).bind(id.as_str()).fetch_optional(&mut *tx).await?;
+    if location.is_none() {
+        set(tx, id, &[]).await?;
+    }
+    Ok(location)
+}
+
+/// It is proved if it has no problem. Returns whether that is news.
+pub async fn set_outcome(
+    tx: &mut PgConnection,
+    claim: &Claim,
+    problem: Option<&str>,
+) -> Result<bool> {
+    let flipped = query_scalar(
+        "UPDATE domains d SET proved = $3::text IS NULL, problem = $3 FROM domains before
+         WHERE (d.cluster_id, d.name) = ($1, $2) AND (before.cluster_id, before.name) = ($1, $2)
+         RETURNING d.proved <> before.proved",
+    );
+    let flipped = flipped.bind(claim.cluster_id.as_str()).bind(&claim.name).bind(problem);
+    Ok(flipped.fetch_optional(tx).await?.unwrap_or(false))
+}
+
+/// Unlike [`set_outcome`], it cannot undo a proof that another copy of the API has just seen.
+pub async fn note_problem(db: &PgPool, claim: &Claim, problem: &str) -> Result<()> {
+    query(
+        "WITH gone AS (
+             DELETE FROM domains USING clusters
+             WHERE cluster_id = $1 AND id = $1 AND deleted_at IS NOT NULL RETURNING id)
+         UPDATE domains SET problem = $3
+         WHERE (cluster_id, name) = ($1, $2) AND NOT proved AND NOT EXISTS (SELECT FROM gone)",
+    )
+    .bind(claim.cluster_id.as_str())
+    .bind(&claim.name)
+    .bind(problem)
+    .execute(db)
+    .await
+    .map(drop)
+}

@@ -1,0 +1,80 @@
+image:
+  # Required. Every pod runs this image, whatever the control plane says.
+  repository: ""
+  # The chart's appVersion by default. New clusters get it too; running ones keep theirs.
+  tag: ""
+  pullPolicy: IfNotPresent
+  # Names of Secrets. Not for a region, whose clusters run in other namespaces.
+  pullSecrets: []
+
+# Without a url, the operator serves only the SyncCluster objects that you write.
+controlPlane:
+  url: ""
+  # Works once. The operator then keeps a key of its own in the Secret syncline-agent.
+  enrolmentToken: ""
+  # An http:// or https:// proxy, with credentials if it needs them.
+  proxyUrl: ""
+  # PEM certificates to trust besides the image's, for the proxy and the control plane.
+  caBundle: ""
+
+# What the control plane's clusters may name. An empty list allows nothing. A region has no lists.
+allow:
+  # Secrets in this namespace, for upstream_secret and domains' certificates.
+  secrets: []
+  # Hosts of the app's endpoints and web origins, such as api.example.com or "*.example.com".
+  hosts: []
+  # Custom domains.
+  domains: []
+
+# For the service's own locations, where tenants are strangers. It needs cluster-wide rights.
+region:
+  enabled: false
+  # Private ranges, in CIDR form, that tenants' URLs may lead to.
+  allowedRanges: []
+
+clusters:
+  # No cluster runs a version below this.
+  lowestVersion: 0.1.0
+  # For new clusters. The default class if empty.
+  storageClass: ""
+  nodeSelector: {}
+  tolerations: []
+  # Namespaces whose pods may reach clusters' nodes, such as Prometheus's.
+  monitoringNamespaces: []
+
+operator:
+  # One leads, and the others wait.
+  replicas: 1
+  resources:
+    requests: {cpu: 50m, memory: 128Mi}
+    limits: {memory: 1Gi}
+  extraEnv: []
+
+gateway:
+  # Clusters' URLs: https://{id}.sync.example.com, or https://sync.example.com/{id}.
+  urlTemplate: ""
+  replicas: 2
+  resources:
+    requests: {cpu: 50m, memory: 128Mi}
+    limits: {memory: 2Gi}
+  extraEnv: []
+  service:
+    type: ClusterIP
+    annotations: {}
+
+# All but enabled and tlsSecret also apply to the Ingress of each custom domain.
+ingress:
+  # Routes the host of gateway.urlTemplate to the gateway.
+  enabled: false
+  className: ""
+  annotations: {}
+  # The certificate for that host. Without it, clusterIssuer is asked.
+  tlsSecret: ""
+  # A ClusterIssuer of cert-manager.
+  clusterIssuer: ""
+
+# These need the Prometheus operator.
+monitoring:
+  serviceMonitor: false
+  rules: false
+  labels: {}

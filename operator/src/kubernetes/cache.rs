@@ -1,0 +1,161 @@
+//! Watches of everything that a reconcile reads, so that one with nothing to do makes no call.
+//! Of the objects that the operator writes, it keeps only the metadata.
+
+use std::collections::HashMap;
+use std::fmt::Debug;
+use std::sync::Arc;
+
+use futures_util::{Stream, StreamExt};
+use k8s_openapi::NamespaceResourceScope;
+use k8s_openapi::api::core::v1::Pod;
+use kube::api::{DynamicObject, PartialObjectMeta};
+use kube::runtime::reflector::store::Writer;
+use kube::runtime::reflector::{self, ObjectRef, Store};
+use kube::runtime::{Predicate, WatchStreamExt, predicates, watcher};
+use kube::{Api, Client, Resource, ResourceExt};
+use serde::de::DeserializeOwned;
+use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
+use tokio::task::JoinSet;
+
+use super::Settings;
+use super::crd::SyncCluster;
+use super::objects::{CLUSTER, Kind};
+
+pub type Metadata = PartialObjectMeta<DynamicObject>;
+/// The clusters that something has happened to.
+pub type Changes = UnboundedReceiver<ObjectRef<SyncCluster>>;
+
+pub struct Cache {
+    pub clusters: Store<SyncCluster>,
+    pods: Store<Pod>,
+    objects: HashMap<Kind, Store<Metadata>>,
+    _watches: JoinSet<()>,
+}
+
+impl Cache {
+    /// Returns once every list has been read.
+    pub async fn fill(client: &Client, settings: &Settings) -> (Self, Changes) {
+        let (sender, changes) = unbounded_channel();
+        let mut watches = JoinSet::new();
+        let ours = watcher::Config::default().labels(CLUSTER);
+        let scope = settings.scope();
+
+        let (clusters, writer) = reflector::store();
+        let changed = sender.clone();
+        // Not on a change of status, which is our own doing.
+        let news =
+            predicates::generation.combine(predicates::annotations).combine(predicates::finalizers);
+        let stream = follow(within(client, scope), watcher::Config::default(), writer, |_| {});
+        let stream = stream.map(Ok).predicate_filter(news, Default::default());
+        watches.spawn(stream.for_each(move |cluster| {
+            if let Ok(cluster) = cluster {
+                let _ = changed.send(ObjectRef::from_obj(&cluster));
+            }
+            async {}
+        }));
+
+        let (known, settings_copy) = (clusters.clone(), settings.clone());
+        let touch = Arc::new(move |metadata: &kube::api::ObjectMeta| {
+            let owner = metadata.labels.as_ref().and_then(|labels| labels.get(CLUSTER));
+            let affected = match owner {
+                Some(name) => vec![ObjectRef::new(name).within(&settings_copy.namespace_of(name))],
+                None => readers_of(&known, metadata),
+            };
+            affected.into_iter().for_each(|cluster| drop(sender.send(cluster)));
+            async {}
+        });
+
+        let (pods, writer) = reflector::store();
+        let stream = follow(within(client, scope), ours.clone(), writer, |pod: &mut Pod| {
+            pod.spec = None;
+        });
+        let changed = touch.clone();
+        watches.spawn(stream.for_each(move |pod| changed(&pod.metadata)));
+
+        let mut objects = HashMap::new();
+        for kind in Kind::watched(settings) {
+            let resource = kind.resource();
+            let namespace = if kind == Kind::Ingress { Some(&*settings.namespace) } else { scope };
+            let api = match namespace {
+                Some(namespace) => Api::namespaced_with(client.clone(), namespace, &resource),
+                None => Api::all_with(client.clone(), &resource),
+            };
+            // A cluster's upstream Secret is its owner's, and has no label of ours.
+            let which = if kind == Kind::Secret { Default::default() } else { ours.clone() };
+            let writer = Writer::<Metadata>::new(resource);
+            objects.insert(kind, writer.as_reader());
+            let changed = touch.clone();
+            let stream = follow(api, which, writer, |_| {});
+            watches.spawn(stream.for_each(move |object| changed(&object.metadata)));
+        }
+
+        let _ = clusters.wait_until_ready().await;
+        let _ = pods.wait_until_ready().await;
+        for store in objects.values() {
+            let _ = store.wait_until_ready().await;
+        }
+        (Self { clusters, pods, objects, _watches: watches }, changes)
+    }
+
+    pub fn pod(&self, namespace: &str, name: &str) -> Option<Arc<Pod>> {
+        self.pods.get(&ObjectRef::new(name).within(namespace))
+    }
+
+    pub fn get(&self, kind: Kind, namespace: &str, name: &str) -> Option<Arc<Metadata>> {
+        let mut key = ObjectRef::new_with(name, kind.resource());
+        key.namespace = (kind != Kind::Namespace).then(|| namespace.into());
+        self.objects.get(&kind)?.get(&key)
+    }
+
+    /// Goes through every object of the kind.
+    pub fn of_cluster(&self, kind: Kind, cluster: &str) -> Vec<Arc<Metadata>> {
+        let is_its = |object: &Metadata| object.labels().get(CLUSTER).is_some_and(|c| c == cluster);
+        self.objects.get(&kind).map(|store| store.state_filter(is_its)).unwrap_or_default()
+    }
+}
+
+fn readers_of(
+    clusters: &Store<SyncCluster>,
+    secret: &kube::api::ObjectMeta,
+) -> Vec<ObjectRef<SyncCluster>> {
+    let readers = clusters.state_filter(|cluster| {
+        cluster.metadata.namespace == secret.namespace
+            && Some(&cluster.spec.upstream_secret) == secret.name.as_ref()
+    });
+    readers.iter().map(|cluster| ObjectRef::from_obj(&**cluster)).collect()
+}
+
+pub fn within<K>(client: &Client, namespace: Option<&str>) -> Api<K>
+where
+    K: Resource<Scope = NamespaceResourceScope, DynamicType = ()>,
+{
+    match namespace {
+        Some(namespace) => Api::namespaced(client.clone(), namespace),
+        None => Api::all(client.clone()),
+    }
+}
+
+/// Keeps a store current, and yields each object that changes. While the API server is away, the
+/// store keeps what it has.
+pub fn follow<K>(
+    api: Api<K>,
+    which: watcher::Config,
+    writer: Writer<K>,
+    trim: fn(&mut K),
+) -> impl Stream<Item = K> + Send + use<K>
+where
+    K: Resource + Clone + DeserializeOwned + Debug + Send + Sync + 'static,
+    K::DynamicType: Eq + std::hash::Hash + Clone + Send + Sync,
+{
+    let path = api.resource_url().to_owned();
+    let events = watcher(api, which).default_backoff().modify(move |object| {
+        object.meta_mut().managed_fields = None;
+        // kubectl keeps a copy of the whole object in one, a Secret's values included.
+        object.annotations_mut().retain(|key, _| key.starts_with("syncline.dev/"));
+        trim(object);
+    });
+    events.reflect(writer).touched_objects().filter_map(move |object| {
+        let object = object.inspect_err(|error| tracing::warn!(%error, "cannot watch {path}"));
+        std::future::ready(object.ok())
+    })
+}

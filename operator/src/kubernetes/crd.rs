@@ -1,0 +1,298 @@
+//! The `SyncCluster` resource. The chart's CRD is printed from these types.
+
+use kube::{CustomResource, CustomResourceExt, KubeSchema, ResourceExt};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use syncline_model::cluster::{self, ClusterId, ClusterSpec, Phase, Size};
+
+/// On an object that the agent wrote: the control plane's generation of it.
+pub const GENERATION: &str = "syncline.dev/generation";
+
+/// One Postgres database, synced to Zero clients.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, CustomResource, KubeSchema)]
+#[kube(
+    group = "syncline.dev",
+    version = "v1alpha1",
+    kind = "SyncCluster",
+    namespaced,
+    status = "Status",
+    doc = "One Postgres database, synced to Zero clients.",
+    validation = Rule::new("self.metadata.name.matches('^[a-z0-9]{1,32}$')")
+        .message("the name must be 1 to 32 lower-case letters and digits, because it names a replication slot"),
+    printcolumn(name = "Phase", type_ = "string", json_path = ".status.phase"),
+    printcolumn(name = "Workers", type_ = "integer", json_path = ".status.readyWorkers"),
+    printcolumn(name = "Version", type_ = "string", json_path = ".status.pinned.version"),
+    printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"),
+    printcolumn(name = "Reason", type_ = "string", json_path = ".status.reason")
+)]
+#[x_kube(validation = Rule::new("!has(self.storageGiB) || !has(oldSelf.storageGiB) || self.storageGiB >= oldSelf.storageGiB")
+    .message("volumes can grow but not shrink"))]
+#[serde(rename_all = "camelCase")]
+pub struct Spec {
+    /// The Secret that holds `upstream_url` and, if needed, `query_api_key` and `mutate_api_key`.
+    #[schemars(length(max = 253), pattern(r"^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$"))]
+    pub upstream_secret: String,
+    /// The app's endpoint that turns query names into queries.
+    pub query: Endpoint,
+    /// The app's endpoint that runs mutations.
+    pub mutate: Endpoint,
+    /// The image's tag. Without it, the cluster keeps the version that it has.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 64), pattern(r"^[0-9]+\.[0-9]+\.[0-9]+(-[0-9A-Za-z.-]+)?$"))]
+    pub version: Option<String>,
+    /// Sets each node's CPU, memory and volume.
+    #[serde(default)]
+    #[schemars(with = "String", extend("enum" = ["small", "medium", "large"]))]
+    pub size: Size,
+    #[serde(default)]
+    pub workers: Workers,
+    /// Each node's volume, in place of what `size` gives.
+    #[serde(rename = "storageGiB", default, skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<i32>", range(min = 1, max = 65536))]
+    pub storage_gib: Option<u32>,
+    /// As `ZERO_APP_ID`.
+    #[serde(default = "default_app_id")]
+    #[schemars(pattern(r"^[a-z0-9_]{1,50}$"))]
+    #[x_kube(validation = Rule::new("self == oldSelf").message("appId cannot change"))]
+    pub app_id: String,
+    /// As `ZERO_SHARD_NUM`.
+    #[serde(default)]
+    #[schemars(with = "i64", range(min = 0, max = 4294967295u32))]
+    #[x_kube(validation = Rule::new("self == oldSelf").message("shardNum cannot change"))]
+    pub shard_num: u32,
+    /// What to sync. If empty, Syncline keeps a publication of its own.
+    #[serde(default)]
+    pub publications: Vec<String>,
+    /// How long a client can be away and still resume without a full download.
+    #[serde(default = "default_history_hours")]
+    #[schemars(with = "i32", range(min = 0, max = 1000000))]
+    pub history_hours: u32,
+    /// The web origins, such as `https://app.example.com`, whose cookies may be forwarded.
+    #[serde(default)]
+    #[schemars(inner(pattern(r"^[a-z][a-z0-9+.-]*://[^/,\s]+/?$")))]
+    pub origins: Vec<String>,
+    /// More host names that reach the cluster. Each gets an Ingress.
+    #[serde(default)]
+    #[schemars(length(max = 20))]
+    pub domains: Vec<Domain>,
+    /// A paused cluster runs nothing, and holds no volume, slot or publication.
+    #[serde(default)]
+    pub paused: bool,
+    /// Raising it has every table copied again.
+    #[serde(default)]
+    #[schemars(with = "i64", range(min = 0, max = 4294967295u32))]
+    pub resyncs: u32,
+}
+
+fn default_app_id() -> String {
+    ClusterSpec::default().app_id
+}
+
+fn default_history_hours() -> u32 {
+    ClusterSpec::default().history_hours
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Endpoint {
+    #[schemars(pattern(r"^https?://[^,\s]+$"))]
+    pub url: String,
+    /// Other URLs, or URL patterns, that a client may name.
+    #[serde(default)]
+    pub url_patterns: Vec<String>,
+    /// Whether the cookies of clients at `origins` reach it.
+    #[serde(default)]
+    pub forward_cookies: bool,
+    /// The headers that a client may set on calls to it.
+    #[serde(default)]
+    pub allowed_client_headers: Vec<String>,
+    /// The headers of a client's connection request that reach it.
+    #[serde(default)]
+    pub allowed_request_headers: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, KubeSchema)]
+#[x_kube(validation = Rule::new("!has(self.max) || self.min <= self.max")
+    .message("workers.min must not exceed workers.max"))]
+pub struct Workers {
+    /// How many run, though never fewer than one.
+    #[schemars(with = "i32", range(min = 0, max = 32))]
+    pub min: u32,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<i32>", range(min = 1, max = 32))]
+    pub max: Option<u32>,
+}
+
+impl Default for Workers {
+    fn default() -> Self {
+        Self { min: 1, max: None }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Domain {
+    #[schemars(
+        length(max = 253),
+        pattern(r"^([a-z0-9]([a-z0-9-]*[a-z0-9])?\.)+[a-z]([a-z0-9-]*[a-z0-9])?$")
+    )]
+    pub name: String,
+    /// A TLS Secret in the gateway's namespace. Without it, cert-manager is asked.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tls_secret: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Status {
+    pub observed_generation: i64,
+    #[schemars(with = "String")]
+    #[schemars(extend("enum" = ["provisioning", "syncing", "ready", "sleeping", "paused", "degraded", "deleting"]))]
+    pub phase: Phase,
+    /// What is happening or wrong, and what to do about it.
+    pub reason: Option<String>,
+    #[schemars(with = "i32", range(min = 0))]
+    pub ready_workers: u32,
+    /// `Ready`, `Progressing` and `Degraded`.
+    #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
+    pub conditions: Vec<Condition>,
+    pub pinned: Option<Pinned>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Condition {
+    pub r#type: String,
+    #[schemars(extend("enum" = ["True", "False", "Unknown"]))]
+    pub status: String,
+    pub reason: String,
+    pub message: String,
+    pub observed_generation: i64,
+    #[schemars(with = "String", extend("format" = "date-time"))]
+    pub last_transition_time: jiff::Timestamp,
+}
+
+/// What the cluster keeps when the operator's defaults change.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Pinned {
+    pub version: String,
+    pub storage_class: Option<String>,
+    /// The size in the StatefulSets' claim templates, which cannot change.
+    #[serde(rename = "firstStorageGiB")]
+    #[schemars(with = "i32", range(min = 1))]
+    pub first_storage_gib: u32,
+}
+
+impl SyncCluster {
+    /// `None` only if the CRD's rule on names was bypassed.
+    pub fn id(&self) -> Option<ClusterId> {
+        self.name_any().try_into().ok()
+    }
+
+    /// `None` unless the agent wrote the object.
+    pub fn control_generation(&self) -> Option<i64> {
+        self.annotations().get(GENERATION)?.parse().ok()
+    }
+}
+
+impl Spec {
+    pub fn wanted_workers(&self) -> u32 {
+        self.workers.min.max(1)
+    }
+
+    pub fn from_model(spec: ClusterSpec, upstream_secret: String) -> Self {
+        let domain =
+            |domain: cluster::Domain| Domain { name: domain.name, tls_secret: domain.tls_secret };
+        Self {
+            upstream_secret,
+            query: Endpoint {
+                url: spec.query_url,
+                url_patterns: spec.query_url_patterns,
+                forward_cookies: spec.query_forward_cookies,
+                allowed_client_headers: spec.query_allowed_client_headers,
+                allowed_request_headers: spec.query_allowed_request_headers,
+            },
+            mutate: Endpoint {
+                url: spec.mutate_url,
+                url_patterns: spec.mutate_url_patterns,
+                forward_cookies: spec.mutate_forward_cookies,
+                allowed_client_headers: spec.mutate_allowed_client_headers,
+                allowed_request_headers: spec.mutate_allowed_request_headers,
+            },
+            version: None,
+            size: spec.size,
+            workers: Workers { min: spec.workers.min, max: Some(spec.workers.max) },
+            storage_gib: None,
+            app_id: spec.app_id,
+            shard_num: spec.shard_num,
+            publications: spec.publications,
+            history_hours: spec.history_hours,
+            origins: spec.origins,
+            domains: spec.domains.into_iter().map(domain).collect(),
+            paused: spec.paused,
+            resyncs: spec.resyncs,
+        }
+    }
+
+    pub fn to_model(&self) -> ClusterSpec {
+        let spec = self.clone();
+        let domain =
+            |domain: Domain| cluster::Domain { name: domain.name, tls_secret: domain.tls_secret };
+        let Workers { min, max } = spec.workers;
+        ClusterSpec {
+            upstream_secret: Some(spec.upstream_secret),
+            size: spec.size,
+            workers: cluster::Workers { min, max: max.unwrap_or(self.wanted_workers()) },
+            app_id: spec.app_id,
+            shard_num: spec.shard_num,
+            publications: spec.publications,
+            history_hours: spec.history_hours,
+            query_url: spec.query.url,
+            query_url_patterns: spec.query.url_patterns,
+            query_forward_cookies: spec.query.forward_cookies,
+            query_allowed_client_headers: spec.query.allowed_client_headers,
+            query_allowed_request_headers: spec.query.allowed_request_headers,
+            mutate_url: spec.mutate.url,
+            mutate_url_patterns: spec.mutate.url_patterns,
+            mutate_forward_cookies: spec.mutate.forward_cookies,
+            mutate_allowed_client_headers: spec.mutate.allowed_client_headers,
+            mutate_allowed_request_headers: spec.mutate.allowed_request_headers,
+            origins: spec.origins,
+            domains: spec.domains.into_iter().map(domain).collect(),
+            paused: spec.paused,
+            resyncs: spec.resyncs,
+        }
+    }
+}
+
+/// The CustomResourceDefinition, as JSON.
+pub fn definition() -> String {
+    let mut definition = serde_json::json!(SyncCluster::crd());
+    definition.sort_all_objects();
+    format!("{definition:#}\n")
+}
+
+#[cfg(test)]
+impl SyncCluster {
+    pub fn example() -> Self {
+        let spec = serde_json::json!({
+            "upstreamSecret": "database",
+            "query": {"url": "https://app.test/query"},
+            "mutate": {"url": "https://app.test/mutate"},
+        });
+        let mut cluster = Self::new("shop", serde_json::from_value(spec).unwrap());
+        (cluster.metadata.uid, cluster.metadata.generation) = (Some("uid".into()), Some(1));
+        cluster
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_charts_crd_matches_the_types() {
+        let file = "helm/syncline-operator/crds/syncclusters.json";
+        let chart = std::fs::read_to_string(format!("../{file}")).unwrap();
+        assert!(chart == super::definition(), "run `syncline operator --print-crd > {file}`");
+    }
+}

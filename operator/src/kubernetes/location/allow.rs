@@ -1,0 +1,141 @@
+//! What a control plane may ask of a customer's own location. It is not trusted. No I/O.
+
+use serde::Deserialize;
+use syncline_model::cluster::ClusterSpec;
+
+/// An empty list allows nothing. A host may be `*.example.com`.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct AllowLists {
+    /// For `upstream_secret` and domains' certificates.
+    pub secrets: Vec<String>,
+    /// Of the app's endpoints, which decide who reads which rows, and of its web origins.
+    pub hosts: Vec<String>,
+    /// That clusters may be served at.
+    pub domains: Vec<String>,
+}
+
+impl AllowLists {
+    /// Returns the name of the upstream Secret.
+    pub fn check<'a>(&self, spec: &'a ClusterSpec) -> Result<&'a str, String> {
+        let upstream = spec.upstream_secret.as_ref();
+        let upstream = upstream.ok_or("In this location a cluster needs `upstream_secret`.")?;
+        let certificates = spec.domains.iter().filter_map(|domain| domain.tls_secret.as_ref());
+        if let Some(name) = certificates.chain([upstream]).find(|name| !self.secrets.contains(name))
+        {
+            return Err(refusal("the Secret", name, "secrets"));
+        }
+        let patterns = spec.query_url_patterns.iter().chain(&spec.mutate_url_patterns);
+        for url in
+            [&spec.query_url, &spec.mutate_url].into_iter().chain(patterns).chain(&spec.origins)
+        {
+            let host = plain_host(url).ok_or_else(|| {
+                format!("This location takes only URLs with a plain host, so not {url}.")
+            })?;
+            if !is_listed(&self.hosts, host) {
+                return Err(refusal("the host", host, "hosts"));
+            }
+        }
+        match spec.domains.iter().find(|domain| !is_listed(&self.domains, &domain.name)) {
+            Some(domain) => Err(refusal("the domain", &domain.name, "domains")),
+            None => Ok(upstream),
+        }
+    }
+}
+
+fn refusal(what: &str, name: &str, list: &str) -> String {
+    format!(
+        "This location does not allow {what} {name}. Add it to `allow.{list}` in its chart's values."
+    )
+}
+
+/// Stricter than a URL parser, because workers also read the text as a list and as a URL pattern,
+/// and every reading must find the same host.
+fn plain_host(url: &str) -> Option<&str> {
+    let (scheme, rest) = url.split_once("://")?;
+    let authority = rest.split('/').next()?;
+    let (host, port) = authority.split_once(':').unwrap_or((authority, "0"));
+    let name = host.strip_prefix("*.").unwrap_or(host);
+    let is_plain = scheme.bytes().all(|byte| byte.is_ascii_lowercase())
+        && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b".-".contains(&byte))
+        && port.bytes().all(|byte| byte.is_ascii_digit())
+        && !name.is_empty()
+        && url.bytes().all(|byte| byte.is_ascii_graphic() && byte != b',');
+    is_plain.then_some(host)
+}
+
+fn is_listed(list: &[String], host: &str) -> bool {
+    let host = host.to_ascii_lowercase();
+    list.iter().map(|entry| entry.to_ascii_lowercase()).any(|entry| {
+        match entry.strip_prefix("*.") {
+            Some(parent) => host.strip_suffix(parent).is_some_and(|rest| rest.ends_with('.')),
+            None => host == entry,
+        }
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use syncline_model::cluster::Domain;
+
+    use super::*;
+
+    fn check(change: impl FnOnce(&mut ClusterSpec)) -> Result<(), String> {
+        let lists = AllowLists {
+            secrets: vec!["database".into()],
+            hosts: vec!["api.app.test".into(), "*.preview.test".into()],
+            domains: vec!["sync.app.test".into()],
+        };
+        let mut spec = ClusterSpec {
+            upstream_secret: Some("database".into()),
+            query_url: "https://api.app.test/query".into(),
+            mutate_url: "http://API.app.test:3000/mutate".into(),
+            ..Default::default()
+        };
+        change(&mut spec);
+        lists.check(&spec).map(drop)
+    }
+
+    #[test]
+    fn no_spelling_of_a_url_leads_to_another_host() {
+        for url in [
+            "https://evil.test/",
+            "https://api.app.test.evil.test/",
+            "https://evilpreview.test/",
+            "https://api.app.test@evil.test/",
+            "https://api.app.test:1@evil.test/",
+            r"https://evil.test\.preview.test/",
+            "https://evil.test#.preview.test/",
+            "https://evil.test?.preview.test/",
+            "https://api.app.test/a,https://evil.test/",
+            "https://api.app.test/a https://evil.test/",
+            "https://api.app.test{.evil.test}?/",
+            "https://api.app.test:rest/",
+            "https://api.app.test*/",
+            "https://*.app.test/",
+            "https:///evil.test/",
+            "(.*)://api.app.test/",
+        ] {
+            assert!(check(|spec| spec.query_url = url.into()).is_err(), "{url}");
+            assert!(check(|spec| spec.mutate_url_patterns.push(url.into())).is_err(), "{url}");
+            assert!(check(|spec| spec.origins.push(url.into())).is_err(), "{url}");
+        }
+        for url in ["https://*.preview.test/api/*", "https://pr-1.preview.test:8443"] {
+            assert_eq!(check(|spec| spec.query_url_patterns.push(url.into())), Ok(()));
+        }
+    }
+
+    #[test]
+    fn secrets_and_domains_must_be_listed() {
+        let domain = |name: &str, secret: Option<&str>| {
+            let domain = Domain { name: name.into(), tls_secret: secret.map(String::from) };
+            check(|spec| spec.domains.push(domain))
+        };
+        let other = check(|spec| spec.upstream_secret = Some("payroll".into()));
+        assert!(other.unwrap_err().contains("allow.secrets"));
+        assert!(check(|spec| spec.upstream_secret = None).is_err());
+        assert_eq!(domain("sync.app.test", None), Ok(()));
+        assert!(domain("www.app.test", None).unwrap_err().contains("allow.domains"));
+        assert!(domain("sync.app.test", Some("wildcard")).unwrap_err().contains("allow.secrets"));
+    }
+}

@@ -1,0 +1,68 @@
+//! Answers the control plane's questions about its own clusters.
+
+use std::sync::Arc;
+
+use futures_util::future::join_all;
+use futures_util::{StreamExt, stream};
+use k8s_openapi::api::core::v1::{self as core, Pod};
+use kube::api::LogParams;
+use kube::runtime::reflector::ObjectRef;
+use kube::{Api, ResourceExt};
+use syncline_model::agent::Topic;
+use tokio::sync::mpsc::UnboundedReceiver;
+
+use crate::Question;
+use crate::kubernetes::objects::{self, MOST_WORKERS, Role};
+use crate::kubernetes::reconcile::fetch;
+use crate::kubernetes::{Context, secret_text};
+
+const CONCURRENCY: usize = 8;
+const LINES_PER_NODE: i64 = 200;
+
+pub async fn run(context: &Context, mut questions: UnboundedReceiver<Question>) {
+    let questions = stream::poll_fn(|waker| questions.poll_recv(waker));
+    let answer = async |question: Question| {
+        if let Some(text) = answer(context, question.cluster.as_str(), question.topic).await {
+            let _ = question.reply.send(text);
+        }
+    };
+    questions.for_each_concurrent(CONCURRENCY, answer).await;
+}
+
+async fn answer(context: &Context, id: &str, topic: Topic) -> Option<String> {
+    let (client, settings) = (&context.config.client, &context.config.settings);
+    let namespace = settings.namespace_of(id);
+    context.cache.clusters.get(&ObjectRef::new(id).within(&namespace))?.control_generation()?;
+    let workers = (0..MOST_WORKERS).map(|ordinal| Role::Worker.pod(id, ordinal));
+    let names = [Role::Coordinator.pod(id, 0)].into_iter().chain(workers);
+    let pods: Vec<Arc<Pod>> =
+        names.filter_map(|name| context.cache.pod(&namespace, &name)).collect();
+    let node = |pod: &Pod| pod.name_any().replacen(&objects::name(id, ""), "", 1);
+    match topic {
+        Topic::Metrics => {
+            let secrets = Api::<core::Secret>::namespaced(client.clone(), &namespace);
+            let keys = secret_text(secrets.get(&objects::name(id, "keys")).await.ok()?);
+            let (http, key) = (&context.config.http, keys.get("cluster_key")?);
+            let texts = join_all(pods.iter().map(|pod| fetch(http, pod, "/metrics", key))).await;
+            let nodes = pods.iter().zip(texts).filter_map(|(pod, text)| Some((node(pod), text?)));
+            Some(crate::metrics::merge(&nodes.collect::<Vec<_>>()))
+        }
+        Topic::Logs if settings.region.is_some() => {
+            let api = Api::<Pod>::namespaced(client.clone(), &namespace);
+            let params = LogParams {
+                tail_lines: Some(LINES_PER_NODE),
+                timestamps: true,
+                ..Default::default()
+            };
+            let mut lines = Vec::new();
+            for pod in &pods {
+                let text = api.logs(&pod.name_any(), &params).await.unwrap_or_default();
+                let stamped = text.lines().filter_map(|line| line.split_once(' '));
+                lines.extend(stamped.map(|(at, line)| format!("{at} {} {line}\n", node(pod))));
+            }
+            lines.sort();
+            Some(lines.concat())
+        }
+        Topic::Logs | Topic::Unknown => None,
+    }
+}

@@ -1,0 +1,100 @@
+//! Makes the Kubernetes cluster a location of a control plane: runs the agent, and turns its
+//! desired state into `SyncCluster` objects.
+
+mod allow;
+mod answers;
+mod desired;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::{StreamExt, stream};
+use k8s_openapi::ByteString;
+use k8s_openapi::api::core::v1 as core;
+use kube::Api;
+use kube::api::{ObjectMeta, PostParams};
+use syncline_model::Secret;
+use syncline_model::agent::{DesiredCluster, LocationReport};
+use syncline_model::cluster::ClusterId;
+use tokio::sync::mpsc::UnboundedReceiver;
+
+pub use allow::AllowLists;
+
+use super::{Context, describe, secret_text};
+use crate::agent::{self, ControlPlane, Identity};
+use crate::{AgentEnd, DriverEnd};
+use desired::Wish;
+
+/// The operator makes it, so an upgrade or a new install of the chart finds it again.
+const KEY_SECRET: &str = "syncline-agent";
+const KEY: &str = "key";
+const CONCURRENCY: usize = 16;
+/// For noticing, from the watches alone, that an object has gone or was edited.
+const CHECK_INTERVAL: Duration = Duration::from_secs(1);
+const RETRY: Duration = Duration::from_secs(5);
+
+/// The way to the control plane.
+pub struct Uplink {
+    pub http: reqwest::Client,
+    /// Without a trailing slash.
+    pub url: String,
+    pub enrolment_token: Option<Secret>,
+}
+
+pub async fn run(context: &Arc<Context>, uplink: &Uplink, agent: AgentEnd, driver: DriverEnd) {
+    let identity = loop {
+        match identity(context).await {
+            Ok(identity) => break identity,
+            Err(error) => tracing::warn!(error, "cannot use the Secret {KEY_SECRET}"),
+        }
+        tokio::time::sleep(RETRY).await;
+    };
+    let control = ControlPlane { http: uplink.http.clone(), url: uplink.url.clone(), identity };
+    let region = context.config.settings.region.as_ref();
+    let report = LocationReport {
+        version: env!("CARGO_PKG_VERSION").into(),
+        allowed_ranges: region.map(|region| region.allowed_ranges.join(",")).unwrap_or_default(),
+    };
+    tokio::join!(
+        agent::run(control, uplink.enrolment_token.clone(), report, agent),
+        follow(context, driver.desired),
+        answers::run(context, driver.questions),
+    );
+}
+
+async fn identity(context: &Context) -> Result<Identity, String> {
+    let (client, namespace) = (&context.config.client, &context.config.settings.namespace);
+    let api = Api::<core::Secret>::namespaced(client.clone(), namespace);
+    let secret = match api.get_opt(KEY_SECRET).await.map_err(|error| describe(&error))? {
+        Some(secret) => secret,
+        None => {
+            let key = ByteString(Identity::generate_key().expose().into());
+            let secret = core::Secret {
+                metadata: ObjectMeta { name: Some(KEY_SECRET.into()), ..Default::default() },
+                data: Some([(KEY.into(), key)].into()),
+                ..Default::default()
+            };
+            api.create(&PostParams::default(), &secret).await.map_err(|error| describe(&error))?
+        }
+    };
+    let identity = secret_text(secret).get(KEY).and_then(Identity::parse);
+    identity.ok_or("it is damaged; delete it, and enrol again with a new token".into())
+}
+
+async fn follow(context: &Context, mut news: UnboundedReceiver<DesiredCluster>) {
+    let mut wishes = BTreeMap::<ClusterId, Wish>::new();
+    loop {
+        let mut arrived = Vec::new();
+        let _ =
+            tokio::time::timeout(CHECK_INTERVAL, news.recv_many(&mut arrived, usize::MAX)).await;
+        for desired in arrived {
+            if wishes.get(&desired.id).is_none_or(|known| known.desired != desired) {
+                wishes.insert(desired.id.clone(), Wish::new(desired));
+            }
+        }
+        let pursuits: Vec<_> = wishes.values_mut().map(|wish| wish.pursue(context)).collect();
+        stream::iter(pursuits).for_each_concurrent(CONCURRENCY, |pursuit| pursuit).await;
+        wishes.retain(|_, wish| !wish.is_removed());
+    }
+}

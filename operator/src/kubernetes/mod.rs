@@ -1,0 +1,154 @@
+//! The driver that runs clusters on Kubernetes.
+//!
+//! The reconciler serves `SyncCluster` objects, whoever wrote them. With a control plane, `location`
+//! writes them from the agent's desired state.
+
+mod cache;
+pub mod crd;
+mod farewell;
+mod lease;
+mod location;
+mod objects;
+mod reconcile;
+mod rollout;
+pub mod routes;
+mod settings;
+
+use std::collections::{BTreeMap, HashMap};
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use kube::Client;
+use kube::runtime::events::{Recorder, Reporter};
+use parking_lot::Mutex;
+use syncline_model::Secret;
+use syncline_model::agent::{ClusterReport, Observed};
+use syncline_model::cluster::ClusterId;
+use tokio::sync::{Semaphore, mpsc, watch};
+use tokio_util::sync::CancellationToken;
+
+pub use location::Uplink;
+pub use settings::Settings;
+
+use cache::Cache;
+use lease::Lease;
+
+/// The field manager of what the reconciler writes, and the name of the leader's Lease.
+const OPERATOR: &str = "syncline-operator";
+const TEARDOWNS_AT_ONCE: usize = 16;
+
+/// The hosts, ports and database of a connection string, or why it cannot be used.
+pub type DatabaseOf = fn(&str) -> Result<String, String>;
+
+pub struct Config {
+    pub client: Client,
+    pub settings: Settings,
+    /// Tells this process from others that want to lead.
+    pub identity: String,
+    /// The `syncline` binary.
+    pub program: PathBuf,
+    /// For asking nodes their status. It must not use a proxy.
+    pub http: reqwest::Client,
+    pub database_of: DatabaseOf,
+    pub uplink: Option<Uplink>,
+    /// Kept up to date for metrics. It is empty while another process leads.
+    pub phases: Phases,
+}
+
+/// The phase of each cluster.
+pub type Phases = Arc<Mutex<BTreeMap<ClusterId, &'static str>>>;
+
+/// What the parts share for one term as leader.
+struct Context {
+    config: Arc<Config>,
+    cache: Cache,
+    events: Recorder,
+    admin_jwks: watch::Receiver<String>,
+    reports: mpsc::UnboundedSender<ClusterReport>,
+    /// The desired generations that the location would not take, and why.
+    refusals: Mutex<HashMap<ClusterId, (i64, String)>>,
+    /// By the object's uid.
+    memories: Mutex<HashMap<String, reconcile::Memory>>,
+    teardowns: Arc<Semaphore>,
+}
+
+impl Context {
+    /// Without a control plane, nobody listens.
+    fn report(&self, id: &ClusterId, observed: Observed) {
+        let _ = self.reports.send(ClusterReport { id: id.clone(), observed });
+    }
+}
+
+/// Leads whenever it can, until `stop`. Clusters keep running while nobody leads.
+pub async fn run(config: Config, stop: CancellationToken) {
+    let config = Arc::new(config);
+    let mut lease = Lease::new(&config.client, &config.settings.namespace, &config.identity);
+    let terms = async {
+        loop {
+            lease.acquire().await;
+            tracing::info!("leading");
+            tokio::select! {
+                () = lease.hold() => tracing::warn!("no longer leading; clusters keep running"),
+                () = lead(config.clone()) => {}
+            }
+            config.phases.lock().clear();
+        }
+    };
+    let end = async {
+        stop.cancelled().await;
+        farewell::remove_doomed_clusters(&config).await;
+    };
+    tokio::select! {
+        _ = terms => {}
+        () = end => {}
+    }
+    lease.release().await;
+}
+
+async fn lead(config: Arc<Config>) {
+    let (cache, changes) = Cache::fill(&config.client, &config.settings).await;
+    let (agent_end, driver_end) = crate::link();
+    let reporter =
+        Reporter { controller: OPERATOR.into(), instance: Some(config.identity.clone()) };
+    let context = Arc::new(Context {
+        events: Recorder::new(config.client.clone(), reporter),
+        admin_jwks: driver_end.admin_jwks.clone(),
+        reports: driver_end.reports.clone(),
+        refusals: Mutex::default(),
+        memories: Mutex::default(),
+        teardowns: Arc::new(Semaphore::new(TEARDOWNS_AT_ONCE)),
+        cache,
+        config,
+    });
+    let location = async {
+        match &context.config.uplink {
+            Some(uplink) => location::run(&context, uplink, agent_end, driver_end).await,
+            None => drop(agent_end),
+        }
+    };
+    tokio::join!(reconcile::run(context.clone(), changes), location);
+}
+
+/// The values of a Secret that are text, without the line end that a file leaves on them.
+fn secret_text(secret: k8s_openapi::api::core::v1::Secret) -> BTreeMap<String, Secret> {
+    let values = secret.data.into_iter().flatten().filter_map(|(key, bytes)| {
+        Some((key, Secret::new(String::from_utf8(bytes.0).ok()?.trim())))
+    });
+    values.collect()
+}
+
+/// Makes it no error that there was nothing to change.
+fn unless_absent<T>(outcome: kube::Result<T>) -> kube::Result<()> {
+    match outcome {
+        Err(kube::Error::Api(status)) if status.is_not_found() => Ok(()),
+        outcome => outcome.map(drop),
+    }
+}
+
+/// The API server's own sentence, if it gave one.
+fn describe(error: &kube::Error) -> String {
+    match error {
+        kube::Error::Api(status) => status.message.clone(),
+        error => error.to_string(),
+    }
+}

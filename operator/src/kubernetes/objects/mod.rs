@@ -1,0 +1,245 @@
+//! From a `SyncCluster` to the objects that run it. No I/O.
+
+mod network;
+mod nodes;
+mod revision;
+#[cfg(test)]
+mod tests;
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use k8s_openapi::api::{apps, core, networking, policy};
+use kube::api::ApiResource;
+use kube::{Resource, ResourceExt};
+use serde_json::{Map, Value, json};
+use syncline_model::Secret;
+
+pub use nodes::{MOST_WORKERS, storage_gib};
+pub use revision::{Inputs, Revision, Template, database_mark};
+
+use super::Settings;
+use super::crd::{Pinned, SyncCluster};
+
+pub const PORT: u16 = 4848;
+pub const FINALIZER: &str = "syncline.dev/teardown";
+
+/// The label on every object of a cluster.
+pub const CLUSTER: &str = "syncline.dev/cluster";
+pub const ROLE: &str = "syncline.dev/role";
+/// On a pod and its StatefulSet. A pod whose revision differs is replaced.
+pub const REVISION: &str = "syncline.dev/revision";
+/// On a StatefulSet: what its revision was worked out from.
+pub const INPUTS: &str = "syncline.dev/inputs";
+/// On the coordinator's Secret: a hash of the database that may hold our slot.
+pub const DATABASE: &str = "syncline.dev/database";
+/// On a claim: the size that we last asked for.
+pub const GIB: &str = "syncline.dev/gib";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Kind {
+    Namespace,
+    ResourceQuota,
+    NetworkPolicy,
+    Secret,
+    ConfigMap,
+    Service,
+    PersistentVolumeClaim,
+    StatefulSet,
+    PodDisruptionBudget,
+    Ingress,
+}
+
+impl Kind {
+    pub fn watched(settings: &Settings) -> impl Iterator<Item = Self> + use<> {
+        use Kind::*;
+        let in_regions = settings.region.as_ref().map(|_| [Namespace, ResourceQuota, ConfigMap]);
+        [
+            NetworkPolicy,
+            Secret,
+            Service,
+            PersistentVolumeClaim,
+            StatefulSet,
+            PodDisruptionBudget,
+            Ingress,
+        ]
+        .into_iter()
+        .chain(in_regions.into_iter().flatten())
+    }
+
+    pub fn resource(self) -> ApiResource {
+        match self {
+            Self::Namespace => ApiResource::erase::<core::v1::Namespace>(&()),
+            Self::ResourceQuota => ApiResource::erase::<core::v1::ResourceQuota>(&()),
+            Self::NetworkPolicy => ApiResource::erase::<networking::v1::NetworkPolicy>(&()),
+            Self::Secret => ApiResource::erase::<core::v1::Secret>(&()),
+            Self::ConfigMap => ApiResource::erase::<core::v1::ConfigMap>(&()),
+            Self::Service => ApiResource::erase::<core::v1::Service>(&()),
+            Self::PersistentVolumeClaim => {
+                ApiResource::erase::<core::v1::PersistentVolumeClaim>(&())
+            }
+            Self::StatefulSet => ApiResource::erase::<apps::v1::StatefulSet>(&()),
+            Self::PodDisruptionBudget => ApiResource::erase::<policy::v1::PodDisruptionBudget>(&()),
+            Self::Ingress => ApiResource::erase::<networking::v1::Ingress>(&()),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    Coordinator,
+    Worker,
+}
+
+impl Role {
+    pub const BOTH: [Self; 2] = [Self::Coordinator, Self::Worker];
+
+    /// Also its subcommand.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Coordinator => "coordinator",
+            Self::Worker => "worker",
+        }
+    }
+
+    /// Of its StatefulSet, Service and Secret.
+    pub fn name(self, cluster: &str) -> String {
+        name(cluster, self.as_str())
+    }
+
+    pub fn pod(self, cluster: &str, ordinal: u32) -> String {
+        format!("{}-{ordinal}", self.name(cluster))
+    }
+
+    pub fn claim(self, cluster: &str, ordinal: u32) -> String {
+        format!("data-{}", self.pod(cluster, ordinal))
+    }
+}
+
+/// It has a prefix because a Service's name cannot start with a digit.
+pub fn name(cluster: &str, part: &str) -> String {
+    format!("sync-{cluster}-{part}")
+}
+
+/// Ready for a server-side apply. It has no `Debug`, because it may hold secrets.
+pub struct Object {
+    pub kind: Kind,
+    /// For a namespace, its own name.
+    pub namespace: String,
+    pub name: String,
+    pub body: Value,
+}
+
+impl Object {
+    pub fn new(kind: Kind, cluster: &str, namespace: &str, name: String, mut body: Value) -> Self {
+        let resource = kind.resource();
+        (body["apiVersion"], body["kind"]) = (json!(resource.api_version), json!(resource.kind));
+        let metadata = &mut body["metadata"];
+        metadata["name"] = json!(name);
+        metadata["labels"][CLUSTER] = json!(cluster);
+        metadata["labels"]["app.kubernetes.io/managed-by"] = json!(super::OPERATOR);
+        drop_nulls(&mut body);
+        Self { kind, namespace: namespace.into(), name, body }
+    }
+}
+
+fn drop_nulls(value: &mut Value) {
+    match value {
+        Value::Object(fields) => {
+            fields.retain(|_, field| !field.is_null());
+            fields.values_mut().for_each(drop_nulls);
+        }
+        Value::Array(items) => items.iter_mut().for_each(drop_nulls),
+        _ => {}
+    }
+}
+
+/// Everything that decides a running cluster's objects.
+pub struct Plan<'a> {
+    pub settings: &'a Settings,
+    pub cluster: &'a SyncCluster,
+    pub pinned: &'a Pinned,
+    pub inputs: &'a Inputs,
+    pub coordinator: &'a Template,
+    pub worker: &'a Template,
+    /// Counting a rollout's spare.
+    pub workers: u32,
+    /// Empty while unknown.
+    pub admin_jwks: &'a str,
+}
+
+/// In the order to apply them: no pod starts before what confines and configures it.
+pub fn build(plan: &Plan<'_>) -> Vec<Object> {
+    let id = plan.cluster.name_any();
+    let mut objects = Vec::new();
+    if plan.settings.region.is_some() {
+        objects.extend([namespace(plan.settings, &id), nodes::quota(plan)]);
+        if !plan.admin_jwks.is_empty() {
+            let data = json!({"data": {"jwks.json": plan.admin_jwks}});
+            objects.push(plan.owned(Kind::ConfigMap, name(&id, "jwks"), data));
+        }
+    }
+    objects.push(network::policy(plan));
+    let keys = [
+        ("cluster_key", &plan.inputs.cluster_key),
+        ("admin_password", &plan.inputs.admin_password),
+    ];
+    objects.push(plan.owned(Kind::Secret, name(&id, "keys"), secret(keys)));
+    for role in Role::BOTH {
+        let mut settings =
+            secret(plan.template(role).env.iter().map(|(name, value)| (*name, value)));
+        if role == Role::Coordinator {
+            // Teardown needs it, even after its namespace has been deleted.
+            settings["metadata"] =
+                json!({"finalizers": [FINALIZER], "annotations": {DATABASE: plan.inputs.database}});
+        }
+        objects.push(plan.owned(Kind::Secret, role.name(&id), settings));
+        objects.push(network::service(plan, role));
+        objects.extend((0..plan.replicas(role)).map(|ordinal| nodes::claim(plan, role, ordinal)));
+        objects.push(nodes::stateful_set(plan, role));
+    }
+    objects.push(nodes::disruption_budget(plan));
+    objects.extend(plan.cluster.spec.domains.iter().map(|domain| network::ingress(plan, domain)));
+    objects
+}
+
+/// A cluster's own, in a region.
+pub fn namespace(settings: &Settings, cluster: &str) -> Object {
+    let name = settings.namespace_of(cluster);
+    let body =
+        json!({"metadata": {"labels": {"pod-security.kubernetes.io/enforce": "restricted"}}});
+    Object::new(Kind::Namespace, cluster, &name, name.clone(), body)
+}
+
+/// In `data`, since an apply cannot remove what it wrote as `stringData`.
+pub fn secret<'a>(values: impl IntoIterator<Item = (&'a str, &'a Secret)>) -> Value {
+    let encode = |(key, value): (&str, &Secret)| {
+        (key.to_owned(), json!(BASE64_STANDARD.encode(value.expose())))
+    };
+    json!({"data": values.into_iter().map(encode).collect::<Map<_, _>>()})
+}
+
+impl Plan<'_> {
+    fn template(&self, role: Role) -> &Template {
+        match role {
+            Role::Coordinator => self.coordinator,
+            Role::Worker => self.worker,
+        }
+    }
+
+    fn replicas(&self, role: Role) -> u32 {
+        match role {
+            Role::Coordinator => 1,
+            Role::Worker => self.workers,
+        }
+    }
+
+    fn selector(&self, role: Role) -> Value {
+        json!({CLUSTER: self.cluster.name_any(), ROLE: role.as_str()})
+    }
+
+    fn owned(&self, kind: Kind, name: String, mut body: Value) -> Object {
+        let id = self.cluster.name_any();
+        body["metadata"]["ownerReferences"] = json!([self.cluster.controller_owner_ref(&())]);
+        Object::new(kind, &id, &self.settings.namespace_of(&id), name, body)
+    }
+}

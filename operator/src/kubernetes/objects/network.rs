@@ -1,0 +1,87 @@
+//! How a cluster is reached, and what it may reach.
+
+use kube::ResourceExt;
+use serde_json::{Value, json};
+
+use super::revision::hash;
+use super::{CLUSTER, Kind, Object, PORT, Plan, Role, name};
+use crate::kubernetes::crd::Domain;
+
+/// A second wall behind the nodes' own address guard.
+const PRIVATE_V4: [&str; 5] =
+    ["10.0.0.0/8", "100.64.0.0/10", "169.254.0.0/16", "172.16.0.0/12", "192.168.0.0/16"];
+
+pub fn service(plan: &Plan<'_>, role: Role) -> Object {
+    let body = json!({
+        // Its EndpointSlices inherit these, and the gateway finds them so.
+        "metadata": {"labels": plan.selector(role)},
+        "spec": {
+            "clusterIP": (role == Role::Worker).then_some("None"),
+            // Workers wait on a coordinator that is still copying.
+            "publishNotReadyAddresses": role == Role::Coordinator,
+            "selector": plan.selector(role),
+            "ports": [{"name": "http", "port": PORT}],
+        },
+    });
+    plan.owned(Kind::Service, role.name(&plan.cluster.name_any()), body)
+}
+
+pub fn policy(plan: &Plan<'_>) -> Object {
+    let (id, settings) = (plan.cluster.name_any(), plan.settings);
+    let own_pods = json!({"matchLabels": {CLUSTER: id}});
+    let in_namespace =
+        |name: &String| json!({"matchLabels": {"kubernetes.io/metadata.name": name}});
+    let mut callers = vec![
+        json!({"podSelector": own_pods}),
+        json!({
+            "namespaceSelector": in_namespace(&settings.namespace),
+            "podSelector": {"matchLabels": {"app.kubernetes.io/name": "syncline-operator"}},
+        }),
+    ];
+    let monitors = settings.monitoring_namespaces.iter();
+    callers.extend(monitors.map(|name| json!({"namespaceSelector": in_namespace(name)})));
+    let mut spec = json!({
+        "podSelector": own_pods,
+        "policyTypes": ["Ingress"],
+        "ingress": [{"from": callers, "ports": [{"port": PORT}]}],
+    });
+    if let Some(region) = &settings.region {
+        let mut outside: Vec<Value> = vec![
+            json!({"ipBlock": {"cidr": "0.0.0.0/0", "except": PRIVATE_V4}}),
+            json!({"ipBlock": {"cidr": "2000::/3"}}),
+        ];
+        outside.extend(region.allowed_ranges.iter().map(|cidr| json!({"ipBlock": {"cidr": cidr}})));
+        spec["policyTypes"] = json!(["Ingress", "Egress"]);
+        spec["egress"] = json!([
+            {"to": [{"podSelector": own_pods}]},
+            {"to": outside},
+            // Where the resolver runs differs from one installation to the next.
+            {"ports": [{"port": 53, "protocol": "UDP"}, {"port": 53, "protocol": "TCP"}]},
+        ]);
+    }
+    plan.owned(Kind::NetworkPolicy, name(&id, "nodes"), json!({"spec": spec}))
+}
+
+/// It lies beside the gateway's Service. Each domain has its own, because cert-manager would
+/// overwrite a supplied Secret that shared an Ingress with one that it issues.
+pub fn ingress(plan: &Plan<'_>, domain: &Domain) -> Object {
+    let (id, ingress) = (plan.cluster.name_any(), &plan.settings.ingress);
+    let name = name(&id, &hash(&json!(domain.name)));
+    let issuer = ingress.cluster_issuer.as_ref().filter(|_| domain.tls_secret.is_none());
+    let mut annotations = json!(ingress.annotations);
+    annotations["cert-manager.io/cluster-issuer"] = json!(issuer);
+    let certificate = domain.tls_secret.as_ref().or(issuer.and(Some(&name)));
+    let backend = json!({"service": {"name": ingress.gateway_service, "port": {"name": "http"}}});
+    let body = json!({
+        "metadata": {"annotations": annotations},
+        "spec": {
+            "ingressClassName": ingress.class_name,
+            "tls": [{"hosts": [domain.name], "secretName": certificate}],
+            "rules": [{
+                "host": domain.name,
+                "http": {"paths": [{"path": "/", "pathType": "Prefix", "backend": backend}]},
+            }],
+        },
+    });
+    Object::new(Kind::Ingress, &id, &plan.settings.namespace, name, body)
+}

@@ -1,0 +1,176 @@
+//! The pods of a cluster, their volumes and their limits.
+
+use kube::ResourceExt;
+use serde_json::{Value, json};
+use syncline_model::cluster::Size;
+
+use super::revision::JWKS_FOLDER;
+use super::{GIB, INPUTS, Kind, Object, PORT, Plan, REVISION, Role, name};
+use crate::kubernetes::crd::Spec;
+
+/// The CRD's limit, and a rollout's spare.
+pub const MOST_WORKERS: u32 = 33;
+/// The image's `nonroot`.
+const USER: u32 = 65532;
+
+/// For one node.
+struct Allowance {
+    reserved_millicores: u32,
+    cores: u32,
+    memory_gib: u32,
+    storage_gib: u32,
+}
+
+fn allowance(size: Size) -> Allowance {
+    let (reserved_millicores, cores, memory_gib, storage_gib) = match size {
+        Size::Small => (100, 1, 1, 10),
+        Size::Medium => (1000, 2, 4, 50),
+        Size::Large => (2000, 4, 16, 200),
+    };
+    Allowance { reserved_millicores, cores, memory_gib, storage_gib }
+}
+
+pub fn storage_gib(spec: &Spec) -> u32 {
+    spec.storage_gib.unwrap_or(allowance(spec.size).storage_gib)
+}
+
+pub fn stateful_set(plan: &Plan<'_>, role: Role) -> Object {
+    let name = role.name(&plan.cluster.name_any());
+    let revision = &plan.template(role).revision;
+    let body = json!({
+        "metadata": {"annotations": {REVISION: revision.name, INPUTS: revision.inputs}},
+        "spec": {
+            "replicas": plan.replicas(role),
+            "serviceName": name,
+            "podManagementPolicy": "Parallel",
+            "updateStrategy": {"type": "OnDelete"},
+            "revisionHistoryLimit": 1,
+            "selector": {"matchLabels": plan.selector(role)},
+            "template": {
+                "metadata": {"labels": plan.selector(role), "annotations": {REVISION: revision.name}},
+                "spec": pod(plan, role),
+            },
+            "volumeClaimTemplates": [{
+                "metadata": {"name": "data"},
+                "spec": claim_spec(plan, plan.pinned.first_storage_gib),
+            }],
+        },
+    });
+    plan.owned(Kind::StatefulSet, name, body)
+}
+
+fn pod(plan: &Plan<'_>, role: Role) -> Value {
+    let (id, settings) = (plan.cluster.name_any(), plan.settings);
+    let Allowance { reserved_millicores, cores, memory_gib, .. } =
+        allowance(plan.cluster.spec.size);
+    let memory = format!("{memory_gib}Gi");
+    let probe = |path: &str, period: u32, failures: u32| {
+        json!({
+            "httpGet": {"path": path, "port": "http"},
+            "periodSeconds": period,
+            "timeoutSeconds": 5,
+            "failureThreshold": failures,
+        })
+    };
+    let spread = ["topology.kubernetes.io/zone", "kubernetes.io/hostname"].map(|key| {
+        json!({
+            "topologyKey": key,
+            "maxSkew": 1,
+            "whenUnsatisfiable": "ScheduleAnyway",
+            "labelSelector": {"matchLabels": plan.selector(role)},
+        })
+    });
+    let pull_secrets = settings.image.pull_secrets.iter().map(|name| json!({"name": name}));
+    json!({
+        "automountServiceAccountToken": false,
+        "enableServiceLinks": false,
+        "terminationGracePeriodSeconds": 45,
+        "securityContext": {
+            "runAsNonRoot": true,
+            "runAsUser": USER,
+            "runAsGroup": USER,
+            "fsGroup": USER,
+            "fsGroupChangePolicy": "OnRootMismatch",
+            "seccompProfile": {"type": "RuntimeDefault"},
+        },
+        "imagePullSecrets": pull_secrets.collect::<Vec<_>>(),
+        "nodeSelector": settings.node_selector,
+        "tolerations": settings.tolerations,
+        "topologySpreadConstraints": spread,
+        "containers": [{
+            "name": role.as_str(),
+            "image": format!("{}:{}", settings.image.repository, plan.pinned.version),
+            "imagePullPolicy": settings.image.pull_policy,
+            "args": [role.as_str()],
+            // Unlike values under `env`, these are not searched for `$(NAME)`.
+            "envFrom": [{"secretRef": {"name": role.name(&id)}}],
+            "env": [
+                {"name": "SYNCLINE_DATA_DIR", "value": "/data/node"},
+                {"name": "TMPDIR", "value": "/data"},
+                {"name": "ZERO_LOG_FORMAT", "value": "json"},
+            ],
+            "ports": [{"name": "http", "containerPort": PORT}],
+            "readinessProbe": probe("/readyz", 1, 5),
+            "livenessProbe": probe("/healthz", 10, 9),
+            "resources": {
+                "requests": {"cpu": format!("{reserved_millicores}m"), "memory": memory},
+                "limits": {"cpu": cores.to_string(), "memory": memory},
+            },
+            "securityContext": {
+                "allowPrivilegeEscalation": false,
+                "readOnlyRootFilesystem": true,
+                "capabilities": {"drop": ["ALL"]},
+            },
+            "volumeMounts": [
+                {"name": "data", "mountPath": "/data"},
+                {"name": "jwks", "mountPath": JWKS_FOLDER, "readOnly": true},
+            ],
+        }],
+        "volumes": [{"name": "jwks", "configMap": {"name": name(&id, "jwks"), "optional": true}}],
+    })
+}
+
+/// Made ahead of its StatefulSet, whose own template could not grow.
+pub fn claim(plan: &Plan<'_>, role: Role, ordinal: u32) -> Object {
+    let gib = storage_gib(&plan.cluster.spec);
+    let body = json!({
+        "metadata": {"labels": plan.selector(role), "annotations": {GIB: gib.to_string()}},
+        "spec": claim_spec(plan, gib),
+    });
+    plan.owned(Kind::PersistentVolumeClaim, role.claim(&plan.cluster.name_any(), ordinal), body)
+}
+
+fn claim_spec(plan: &Plan<'_>, gib: u32) -> Value {
+    json!({
+        "accessModes": ["ReadWriteOnce"],
+        "storageClassName": plan.pinned.storage_class,
+        "resources": {"requests": {"storage": format!("{gib}Gi")}},
+    })
+}
+
+/// Not `minAvailable`, with which a cluster of one worker would block its machine's drain.
+pub fn disruption_budget(plan: &Plan<'_>) -> Object {
+    let body = json!({"spec": {
+        "maxUnavailable": 1,
+        "unhealthyPodEvictionPolicy": "AlwaysAllow",
+        "selector": {"matchLabels": plan.selector(Role::Worker)},
+    }});
+    plan.owned(Kind::PodDisruptionBudget, Role::Worker.name(&plan.cluster.name_any()), body)
+}
+
+/// It counts nodes and not cores, so that pods of an old size cannot block those of the new.
+pub fn quota(plan: &Plan<'_>) -> Object {
+    let spec = &plan.cluster.spec;
+    // With the coordinator and a rollout's spare.
+    let nodes = spec.wanted_workers().max(spec.workers.max.unwrap_or(0)) + 2;
+    let largest = allowance(Size::Large);
+    let body = json!({"spec": {"hard": {
+        "pods": nodes.to_string(),
+        "persistentvolumeclaims": nodes.to_string(),
+        "limits.cpu": (nodes * largest.cores).to_string(),
+        "limits.memory": format!("{}Gi", nodes * largest.memory_gib),
+        "services.loadbalancers": "0",
+        "services.nodeports": "0",
+    }}});
+    plan.owned(Kind::ResourceQuota, name(&plan.cluster.name_any(), "quota"), body)
+}

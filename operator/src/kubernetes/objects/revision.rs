@@ -1,0 +1,86 @@
+//! What a role's pods run with, and whether that is a reason to replace them.
+
+use serde_json::json;
+use syncline_model::Secret;
+use syncline_model::cluster::{ClusterId, ClusterSecrets};
+use syncline_model::environment::{self, Env, Site};
+
+use super::{PORT, Role};
+use crate::kubernetes::Settings;
+use crate::kubernetes::crd::SyncCluster;
+
+pub const JWKS_FOLDER: &str = "/etc/syncline";
+
+/// What is read from Secrets.
+pub struct Inputs {
+    pub secrets: ClusterSecrets,
+    /// From [`database_mark`].
+    pub database: String,
+    pub cluster_key: Secret,
+    pub admin_password: Secret,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Revision {
+    pub name: String,
+    /// A hash of what the cluster's owner had chosen when it was named.
+    pub inputs: String,
+}
+
+pub struct Template {
+    pub env: Env,
+    pub revision: Revision,
+}
+
+impl Template {
+    /// The `live` revision stays for as long as its inputs do. So a newer operator, which may make
+    /// other pods of the same inputs, restarts nothing until the owner changes something.
+    pub fn new(
+        settings: &Settings,
+        (id, cluster): (&ClusterId, &SyncCluster),
+        version: &str,
+        inputs: &Inputs,
+        role: Role,
+        live: Option<Revision>,
+    ) -> Self {
+        let site = Site {
+            cluster_key: inputs.cluster_key.clone(),
+            admin_password: inputs.admin_password.clone(),
+            jwks_file: settings.region.as_ref().map(|_| format!("{JWKS_FOLDER}/jwks.json")),
+            allowed_ranges: settings.region.as_ref().map(|region| region.allowed_ranges.join(",")),
+        };
+        let coordinator_url = &format!("http://{}:{PORT}", Role::Coordinator.name(id.as_str()));
+        let role = match role {
+            Role::Coordinator => environment::Role::Coordinator,
+            Role::Worker => environment::Role::Worker { coordinator_url },
+        };
+        let env =
+            environment::environment(id, &cluster.spec.to_model(), &inputs.secrets, &site, role);
+
+        // Both cover the cluster's random key, so neither helps to guess a password.
+        let ClusterSecrets {
+            upstream_url, query_api_key, mutate_api_key, inspector_password, ..
+        } = &inputs.secrets;
+        let chosen = hash(&json!([
+            [upstream_url, query_api_key, mutate_api_key, inspector_password],
+            [&site.cluster_key, &site.admin_password],
+            site.allowed_ranges,
+            cluster.metadata.generation,
+            version,
+        ]));
+        let revision = live.filter(|live| live.inputs == chosen).unwrap_or_else(|| Revision {
+            name: hash(&json!([env, version, cluster.spec.size])),
+            inputs: chosen,
+        });
+        Self { env, revision }
+    }
+}
+
+/// Tells databases apart without naming them.
+pub fn database_mark(database: &str) -> String {
+    hash(&json!(database))
+}
+
+pub fn hash(value: &serde_json::Value) -> String {
+    blake3::hash(value.to_string().as_bytes()).to_hex()[..16].into()
+}

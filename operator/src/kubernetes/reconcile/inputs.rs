@@ -1,0 +1,120 @@
+//! What a pass reads besides the spec: Secrets, and the choices that the cluster keeps.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::api::core::v1 as core;
+use kube::Api;
+use rand::distr::{Alphanumeric, SampleString};
+use semver::Version;
+use syncline_model::Secret;
+use syncline_model::cluster::ClusterSecrets;
+
+use super::{Fault, Pass};
+use crate::kubernetes::crd::{Pinned, Spec};
+use crate::kubernetes::objects::{self, Inputs, Kind};
+use crate::kubernetes::{Settings, secret_text};
+
+pub struct Contents {
+    version: Option<String>,
+    values: BTreeMap<String, Secret>,
+}
+
+impl Pass<'_> {
+    pub(super) async fn inputs(&mut self) -> Result<Inputs, Fault> {
+        let (secrets, database) = self.upstream().await?;
+        let name = objects::name(self.id.as_str(), "keys");
+        let mut keys = self.read_secret(&name).await?.unwrap_or_default();
+        let mut key = |name| {
+            let generate = || Secret::new(Alphanumeric.sample_string(&mut rand::rng(), 43));
+            keys.remove(name).unwrap_or_else(generate)
+        };
+        let (cluster_key, admin_password) = (key("cluster_key"), key("admin_password"));
+        Ok(Inputs { secrets, database, cluster_key, admin_password })
+    }
+
+    /// Also returns the database's mark.
+    pub(super) async fn upstream(&mut self) -> Result<(ClusterSecrets, String), Fault> {
+        let name = &self.cluster.spec.upstream_secret;
+        let mut values = self.read_secret(name).await?.unwrap_or_default();
+        let url = values.remove("upstream_url").ok_or_else(|| {
+            Fault::Unusable(format!(
+                "No Secret {name} with the key upstream_url is in the namespace {}. Create it.",
+                self.namespace
+            ))
+        })?;
+        let database = (self.context.config.database_of)(url.expose()).map_err(|why| {
+            Fault::Unusable(format!("The upstream_url in the Secret {name} cannot be used: {why}"))
+        })?;
+        let secrets = ClusterSecrets {
+            upstream_url: Some(url),
+            database: None,
+            query_api_key: values.remove("query_api_key"),
+            mutate_api_key: values.remove("mutate_api_key"),
+            inspector_password: values.remove("inspector_password"),
+        };
+        Ok((secrets, objects::database_mark(&database)))
+    }
+
+    /// Absence is never taken from the watch, which may lag: new keys would then replace good ones.
+    async fn read_secret(&mut self, name: &str) -> kube::Result<Option<BTreeMap<String, Secret>>> {
+        let watched = self.context.cache.get(Kind::Secret, self.namespace, name);
+        if let (Some(watched), Some(known)) = (watched, self.memory.secrets.get(name))
+            && watched.metadata.resource_version == known.version
+        {
+            return Ok(Some(known.values.clone()));
+        }
+        let api = Api::<core::Secret>::namespaced(self.client().clone(), self.namespace);
+        let Some(secret) = api.get_opt(name).await? else { return Ok(None) };
+        let version = secret.metadata.resource_version.clone();
+        let values = secret_text(secret);
+        self.memory.secrets.insert(name.into(), Contents { version, values: values.clone() });
+        Ok(Some(values))
+    }
+}
+
+/// A cluster keeps its version until its spec names another, or the chart's lowest passes it.
+pub fn pin(settings: &Settings, spec: &Spec, before: Option<Pinned>) -> Result<Pinned, String> {
+    let lowest = &settings.image.lowest_version;
+    let is_allowed = |version: &&String| Version::parse(version).is_ok_and(|v| v >= *lowest);
+    let version = match &spec.version {
+        Some(version) if !is_allowed(&version) => {
+            return Err(format!("This location runs {lowest} or later, so not {version}."));
+        }
+        named => {
+            named.as_ref().or(before.as_ref().map(|pinned| &pinned.version).filter(is_allowed))
+        }
+    };
+    let version = version.cloned().unwrap_or_else(|| settings.image.version.to_string());
+    Ok(match before {
+        Some(before) => Pinned { version, ..before },
+        None => Pinned {
+            version,
+            storage_class: settings.storage_class.clone(),
+            first_storage_gib: objects::storage_gib(spec),
+        },
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::kubernetes::crd::SyncCluster;
+
+    #[test]
+    fn a_cluster_keeps_its_version_within_the_charts_limit() {
+        let version = |named: Option<&str>, before: Option<&str>| {
+            let spec = Spec { version: named.map(String::from), ..SyncCluster::example().spec };
+            let before = before.map(|version| Pinned {
+                version: version.into(),
+                storage_class: None,
+                first_storage_gib: 10,
+            });
+            pin(&Settings::example(false), &spec, before).map(|pinned| pinned.version).ok()
+        };
+        assert_eq!(version(None, None).unwrap(), "1.2.0");
+        assert_eq!(version(None, Some("1.1.0")).unwrap(), "1.1.0");
+        assert_eq!(version(None, Some("1.0.9")).unwrap(), "1.2.0");
+        assert_eq!(version(Some("1.10.0"), Some("1.1.0")).unwrap(), "1.10.0");
+        assert_eq!(version(Some("1.1.0-rc.1"), Some("1.1.0")), None);
+    }
+}

@@ -1,0 +1,142 @@
+//! The gateway's routes, from `SyncCluster` objects and their workers' EndpointSlices.
+
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::{StreamExt, stream};
+use k8s_openapi::api::discovery::v1::EndpointSlice;
+use kube::runtime::{reflector, watcher};
+use kube::{Client, ResourceExt};
+use syncline_model::routing::{Route, Routes, WorkerAddress};
+use tokio::sync::{Notify, watch};
+
+use super::cache::{follow, within};
+use super::crd::SyncCluster;
+use super::objects::{CLUSTER, PORT, ROLE};
+
+/// Changes that come together are worked out together.
+const SETTLE: Duration = Duration::from_millis(20);
+/// A watch that had to start again does not say what was deleted meanwhile.
+const REFRESH: Duration = Duration::from_secs(10);
+
+/// Returns once the routes are known, and keeps them current while anyone listens. Without a
+/// `namespace` it looks in all. With a `host`, in which `{id}` stands for the cluster, clusters are
+/// told apart by host name and not by path.
+pub async fn discover(
+    client: Client,
+    namespace: Option<&str>,
+    host: Option<String>,
+) -> watch::Receiver<Routes> {
+    let ((clusters, cluster_writer), (slices, slice_writer)) =
+        (reflector::store(), reflector::store());
+    let workers = watcher::Config::default().labels(&format!("{CLUSTER},{ROLE}=worker"));
+    let changes = stream::select(
+        follow(within(&client, namespace), Default::default(), cluster_writer, |_| {}).map(drop),
+        follow(within(&client, namespace), workers, slice_writer, |_| {}).map(drop),
+    );
+    let changed = Arc::new(Notify::new());
+    let notify = changed.clone();
+    let watches = tokio::spawn(async move {
+        let mut changes = pin!(changes);
+        while changes.next().await.is_some() {
+            notify.notify_one();
+        }
+    });
+    let _ = tokio::join!(clusters.wait_until_ready(), slices.wait_until_ready());
+
+    let current = move || routes(clusters.state(), &slices.state(), host.as_deref());
+    let (sender, receiver) = watch::channel(current());
+    tokio::spawn(async move {
+        while !sender.is_closed() {
+            let _ = tokio::time::timeout(REFRESH, changed.notified()).await;
+            tokio::time::sleep(SETTLE).await;
+            let next = current();
+            sender.send_if_modified(|routes| std::mem::replace(routes, next) != *routes);
+        }
+        watches.abort();
+    });
+    receiver
+}
+
+fn routes(
+    mut clusters: Vec<Arc<SyncCluster>>,
+    slices: &[Arc<EndpointSlice>],
+    host: Option<&str>,
+) -> Routes {
+    // The oldest keeps a name or a domain that two claim.
+    clusters.sort_by_key(|cluster| (cluster.creation_timestamp(), cluster.uid()));
+    let mut routes = Routes::new();
+    let mut namespaces = std::collections::HashMap::new();
+    let mut claimed = std::collections::HashSet::new();
+    for cluster in &clusters {
+        let Some(id) = cluster.id().filter(|id| !routes.contains_key(id)) else { continue };
+        let hosts = host.map(|host| host.replace("{id}", id.as_str())).into_iter().collect();
+        let domains = cluster.spec.domains.iter().map(|domain| domain.name.clone());
+        let domains = domains.filter(|name| claimed.insert(name.clone())).collect();
+        namespaces.insert(id.clone(), &cluster.metadata.namespace);
+        routes.insert(id, Route { hosts, domains, ..Route::default() });
+    }
+    for slice in slices {
+        let Some(id) = slice.labels().get(CLUSTER).map(String::as_str) else { continue };
+        if let Some(route) = routes.get_mut(id)
+            && namespaces.get(id) == Some(&&slice.metadata.namespace)
+        {
+            route.workers.extend(ready_workers(slice));
+            route.workers.sort_by(|a, b| a.name.cmp(&b.name));
+        }
+    }
+    routes
+}
+
+fn ready_workers(slice: &EndpointSlice) -> impl Iterator<Item = WorkerAddress> {
+    slice.endpoints.iter().filter_map(|endpoint| {
+        endpoint.conditions.as_ref()?.ready.filter(|&ready| ready)?;
+        let address = std::net::SocketAddr::new(endpoint.addresses.first()?.parse().ok()?, PORT);
+        let name = endpoint.target_ref.as_ref()?.name.clone()?;
+        Some(WorkerAddress { name, address: address.to_string() })
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::kubernetes::crd::Domain;
+
+    fn cluster(name: &str, uid: &str) -> Arc<SyncCluster> {
+        let mut cluster = SyncCluster::example();
+        cluster.metadata.name = Some(name.into());
+        (cluster.metadata.namespace, cluster.metadata.uid) = (Some(name.into()), Some(uid.into()));
+        cluster.spec.domains = vec![Domain { name: "sync.app.test".into(), tls_secret: None }];
+        cluster.into()
+    }
+
+    fn slice(namespace: &str, endpoints: &[(&str, bool)]) -> Arc<EndpointSlice> {
+        let endpoints = endpoints.iter().map(|(address, ready)| {
+            json!({"addresses": [address], "conditions": {"ready": ready}, "targetRef": {"name": "w"}})
+        });
+        let slice = json!({
+            "metadata": {"namespace": namespace, "labels": {CLUSTER: "shop"}},
+            "addressType": "IPv6",
+            "endpoints": endpoints.collect::<Vec<_>>(),
+        });
+        Arc::new(serde_json::from_value(slice).unwrap())
+    }
+
+    #[test]
+    fn a_cluster_gets_only_its_own_ready_workers_and_domains() {
+        let slices = [
+            slice("shop", &[("fd00::1", true), ("fd00::2", false)]),
+            slice("blog", &[("fd00::3", true)]),
+        ];
+        let clusters = vec![cluster("blog", "2"), cluster("shop", "1")];
+        let routes = routes(clusters, &slices, Some("{id}.eu.test"));
+        let (shop, blog) = (&routes["shop"], &routes["blog"]);
+        let worker = WorkerAddress { name: "w".into(), address: "[fd00::1]:4848".into() };
+        assert_eq!(shop.workers, [worker]);
+        assert_eq!((&*shop.hosts[0], &*shop.domains[0]), ("shop.eu.test", "sync.app.test"));
+        assert!(blog.workers.is_empty() && blog.domains.is_empty());
+    }
+}
