@@ -1,7 +1,7 @@
 SHELL := /bin/bash
 export PATH := $(CURDIR)/.tools/bin:$(PATH)
 .NOTPARALLEL:
-.PHONY: dev test lint format rust-test e2e dev-tools test-tools
+.PHONY: dev test lint format rust-test e2e kubernetes dev-tools test-tools
 
 # Runs Syncline and the example chat on this machine.
 dev: dev-tools
@@ -13,7 +13,7 @@ test: lint rust-test e2e
 
 lint: test-tools
 	cargo fmt --all --check
-	shellcheck .ci/run scripts/*.sh
+	shellcheck .ci/run scripts/*.sh e2e/kubernetes/*.sh
 	npx --no prettier -- --check --log-level warn e2e examples scripts
 	npx --no oxlint -- --deny-warnings e2e examples scripts
 	npx --no tsc
@@ -31,6 +31,12 @@ rust-test: test-tools
 e2e: test-tools
 	cargo build --locked --workspace --bins --tests
 	SYNCLINE_PG_BIN=$(CURDIR)/.tools/postgres-15/bin npm test --workspace e2e
+
+# The charts and the operator, on two Kubernetes clusters that it makes and removes.
+kubernetes: test-tools
+	@scripts/install.sh kubernetes
+	cargo build --locked --workspace --bins --tests
+	SYNCLINE_PG_BIN=$(CURDIR)/.tools/postgres-15/bin e2e/kubernetes/run.sh
 
 dev-tools:
 	@scripts/install.sh dev

@@ -33,12 +33,12 @@ system_package() {
   fi
 }
 
-# conda_package FOLDER SPEC
+# conda_package FOLDER SPEC...
 conda_package() {
-  say "$2, from conda-forge into $1"
+  say "${*:2}, from conda-forge into $1"
   rm -rf "$1"
-  micromamba create --quiet --yes --prefix "$1" --override-channels --channel conda-forge "$2" ||
-    fail "micromamba could not install $2."
+  micromamba create --quiet --yes --prefix "$1" --override-channels --channel conda-forge "${@:2}" ||
+    fail "micromamba could not install ${*:2}."
 }
 
 need_rust() {
@@ -134,6 +134,26 @@ need_schemathesis() {
   mkdir -p "$tools/bin" && ln -sf ../schemathesis/bin/schemathesis "$tools/bin/"
 }
 
+# kubectl, Helm and Traefik, and what e2e/kubernetes/run.sh needs to make its clusters.
+need_kubernetes() {
+  local home=$tools/kubernetes-clients programs=(traefik) packages=(traefik=3) program
+  mkdir -p "$tools/bin"
+  has openssl || system_package OpenSSL openssl openssl
+  if [ -n "${E2E_REGION_KUBECONFIG:-}" ] || docker info &>/dev/null; then
+    programs+=(kubectl helm kind)
+    packages+=(kubernetes-client kubernetes-helm=4 kubernetes-kind)
+  else
+    [ "$(id -u)" = 0 ] || fail "The Kubernetes tests need Docker, root, or clusters of yours: see docs/kubernetes.md."
+    LOCAL_K8S_TOOLS=$tools/kubernetes e2e/kubernetes/cluster.sh "$tools/kubernetes" install
+  fi
+  for program in "${programs[@]}"; do
+    has "$program" && continue
+    has micromamba || fail "$program is missing. Install it, or install micromamba to have it fetched from conda-forge."
+    [ -x "$home/bin/$program" ] || conda_package "$home" "${packages[@]}"
+    ln -sf "$home/bin/$program" "$tools/bin/"
+  done
+}
+
 # need_npm_packages example|all
 need_npm_packages() {
   local stamp=node_modules/.installed lock scope=()
@@ -167,5 +187,6 @@ case ${1:-} in
     need_node
     need_npm_packages all
     ;;
-  *) fail "usage: scripts/install.sh dev|test" ;;
+  kubernetes) need_kubernetes ;;
+  *) fail "usage: scripts/install.sh dev|test|kubernetes" ;;
 esac

@@ -9,10 +9,10 @@ import {defer, listen} from './scope.ts';
 import {DEADLINE_MS, eventually} from './wait.ts';
 
 /** Headless Chromium, from SYNCLINE_CHROMIUM or PATH. Returns a function that makes a new profile. */
-export async function launchChromium(t) {
+export async function launchChromium(t, flags = []) {
   const executablePath =
     process.env.SYNCLINE_CHROMIUM ?? execFileSync('sh', ['-c', 'command -v chromium'], {encoding: 'utf8'}).trim();
-  const browser = await chromium.launch({executablePath, args: ['--disable-gpu', '--disable-quic']});
+  const browser = await chromium.launch({executablePath, args: ['--disable-gpu', '--disable-quic', ...flags]});
   defer(t, () => browser.close());
   return async options => {
     const profile = await browser.newContext(options);
@@ -21,16 +21,20 @@ export async function launchChromium(t) {
   };
 }
 
-/** One user's browser profile. Its tabs share a client group, an IndexedDB store and a proxy. */
-export async function startProfile(t, {app, engine}, userID = 'ada') {
+/** An HTTP handler for the page that a `Tab` drives. */
+export async function tabPages() {
   const entryPoints = [`${import.meta.dirname}/tab-page.ts`];
   const {outputFiles} = await build({entryPoints, bundle: true, format: 'esm', write: false});
-  const pages = createServer((request, response) => {
+  return (request, response) => {
     const isScript = request.url === '/tab.js';
     response.setHeader('Content-Type', isScript ? 'text/javascript' : 'text/html');
     response.end(isScript ? outputFiles[0].contents : '<script type="module" src="/tab.js"></script>');
-  });
-  const url = await listen(t, pages);
+  };
+}
+
+/** One user's browser profile. Its tabs share a client group, an IndexedDB store and a proxy. */
+export async function startProfile(t, {app, engine}, userID = 'ada') {
+  const url = await listen(t, createServer(await tabPages()));
   const proxy = await new Proxy(() => engine.url).start(t);
   const profile = await (await launchChromium(t))();
   const options = {cacheURL: proxy.url, userID, auth: app.signIn(userID)};
@@ -38,7 +42,7 @@ export async function startProfile(t, {app, engine}, userID = 'ada') {
 }
 
 /** A stock client in a page. It can watch the queries that fixture/definitions.ts names. */
-class Tab {
+export class Tab {
   constructor(page, url, options) {
     Object.assign(this, {page, url, options});
   }

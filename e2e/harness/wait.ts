@@ -4,9 +4,9 @@ import {setTimeout as sleep} from 'node:timers/promises';
 export const DEADLINE_MS = Number(process.env.E2E_DEADLINE_MS ?? 45_000);
 
 /** Repeats `check` until it stops throwing and returns its result. At the deadline its last error is thrown. */
-export async function eventually(check, deadlineMs = DEADLINE_MS) {
+export async function eventually(check, deadlineMs = DEADLINE_MS, longestPauseMs = 250) {
   const deadline = Date.now() + deadlineMs;
-  for (let pause = 10; ; pause = Math.min(pause * 1.5, 250)) {
+  for (let pause = longestPauseMs / 25; ; pause = Math.min(pause * 1.5, longestPauseMs)) {
     try {
       return await check();
     } catch (error) {

@@ -1,0 +1,118 @@
+// The servers that this process runs for the pods, and the names and certificates of `.test`.
+import {createSocket} from 'node:dgram';
+import dns from 'node:dns';
+import {once} from 'node:events';
+import {readFileSync} from 'node:fs';
+import {createServer as createHttpsServer} from 'node:https';
+import {connect, createServer} from 'node:net';
+import {join} from 'node:path';
+import tls from 'node:tls';
+import {Process} from '../../harness/process.ts';
+import {defer, freePort, temporaryFolder} from '../../harness/scope.ts';
+import {run, setting} from './kubernetes.ts';
+
+/** This machine, as pods see it. */
+export const HOST = setting('E2E_HOST_ADDRESS');
+
+const {lookup} = dns;
+dns.lookup = (name, ...rest) => lookup(name.endsWith('.test') ? '127.0.0.1' : name, ...rest);
+
+function splice(one, other) {
+  for (const [from, to] of [
+    [one, other],
+    [other, one],
+  ]) {
+    from.on('error', () => to.destroy()).on('close', () => to.end());
+    from.pipe(to);
+  }
+}
+
+async function listenForPods(t, server) {
+  const sockets = new Set();
+  server.on('connection', socket => sockets.add(socket.on('close', () => sockets.delete(socket))));
+  await once(server.listen(0, HOST), 'listening');
+  const close = () => {
+    server.close();
+    sockets.forEach(socket => socket.destroy());
+  };
+  defer(t, close);
+  return {port: server.address().port, close};
+}
+
+/** Lets pods reach a server on loopback, until `close`. */
+export async function expose(t, loopbackUrl) {
+  const url = new URL(loopbackUrl);
+  const target = {host: '127.0.0.1', port: Number(url.port), noDelay: true};
+  const server = createServer({noDelay: true}, socket => splice(socket, connect(target)));
+  const {port, close} = await listenForPods(t, server);
+  url.host = `${HOST}:${port}`;
+  return {url: url.href.replace(/\/$/, ''), close};
+}
+
+/** A private CA, which this process then trusts, and its certificate for these names and for `HOST`. */
+export async function issueCertificate(t, names) {
+  const folder = temporaryFolder(t);
+  const file = name => join(folder, name);
+  const request = (name, ...more) => {
+    const common = `req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2 -subj /CN=${name}`.split(' ');
+    return run('openssl', [...common, '-keyout', file(`${name}.key`), '-out', file(`${name}.crt`), ...more]);
+  };
+  await request('ca');
+  const alternatives = `subjectAltName=IP:${HOST},${names.map(name => `DNS:${name}`)}`;
+  const signer = ['-CA', file('ca.crt'), '-CAkey', file('ca.key')];
+  await request('leaf', ...signer, '-addext', 'basicConstraints=CA:FALSE', '-addext', alternatives);
+  const [ca, cert, key] = ['ca.crt', 'leaf.crt', 'leaf.key'].map(name => readFileSync(file(name), 'utf8'));
+  tls.setDefaultCACertificates([ca]);
+  return {ca, cert, key, caFile: file('ca.crt')};
+}
+
+/** Traefik, which serves a cluster's Ingresses with TLS on the loopback port that this returns. */
+export async function startIngressController(t, {env}) {
+  const port = await freePort();
+  const flags = [
+    `--entrypoints.secure.address=127.0.0.1:${port}`,
+    '--entrypoints.secure.http.tls=true',
+    '--providers.kubernetesingress=true',
+    '--providers.providersthrottleduration=200ms',
+    '--global.checknewversion=false',
+    '--global.sendanonymoususage=false',
+    '--log.level=info',
+  ];
+  await new Process(t, 'traefik', flags, env).printed(/Starting provider \*ingress/);
+  return port;
+}
+
+/** A company's HTTPS proxy, which opens the TLS that passes through it. It leads only to `port` on loopback. */
+export async function startInspectingProxy(t, {cert, key}, port) {
+  const proxy = {sent: ''};
+  const inspector = tls.createServer({cert, key}, inside => {
+    inside.on('data', bytes => (proxy.sent += bytes));
+    splice(inside, tls.connect({host: '127.0.0.1', port, servername: inside.servername}));
+  });
+  const server = createHttpsServer({cert, key}).on('connect', (_request, socket) => {
+    socket.on('error', () => {}).write('HTTP/1.1 200 OK\r\n\r\n');
+    inspector.emit('connection', socket);
+  });
+  return Object.assign(proxy, {url: `https://${HOST}:${(await listenForPods(t, server)).port}`});
+}
+
+/** Answers with the TXT values in `records`, by name. `asked` lists the names that it was asked for. */
+export async function startDnsServer(t) {
+  const server = {records: {}, asked: []};
+  const socket = createSocket('udp4').on('message', (query, sender) => {
+    const labels = [];
+    let at = 12;
+    for (; query[at] > 0; at += query[at] + 1) labels.push(query.toString('latin1', at + 1, at + 1 + query[at]));
+    const name = labels.join('.').toLowerCase();
+    server.asked.push(name);
+    const values = server.records[name] ?? [];
+    const header = [query[0], query[1], 0x85, values.length > 0 ? 0x80 : 0x83, 0, 1, 0, values.length, 0, 0, 0, 0];
+    // The question's name, TXT, IN, no time to live, and one string.
+    const answer = text => [0xc0, 12, 0, 16, 0, 1, 0, 0, 0, 0, 0, text.length + 1, text.length, ...Buffer.from(text)];
+    const reply = Buffer.from([...header, ...query.subarray(12, at + 5), ...values.flatMap(answer)]);
+    socket.send(reply, sender.port, sender.address);
+  });
+  await once(socket.bind(0, HOST), 'listening');
+  defer(t, () => socket.close());
+  return Object.assign(server, {address: `${HOST}:${socket.address().port}`});
+}

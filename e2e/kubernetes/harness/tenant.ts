@@ -1,0 +1,61 @@
+import assert from 'node:assert/strict';
+import {App} from '../../harness/app.ts';
+import {Client, allTasks, succeeds} from '../../harness/index.ts';
+import {sharedPostgres} from '../../harness/postgres.ts';
+import {defer} from '../../harness/scope.ts';
+import {expose} from './network.ts';
+
+const WRITE_INTERVAL_MS = 400;
+
+/** A customer's database and app, both within the pods' reach. The database has a publication of its own. */
+export async function startTenant(t, sql = '') {
+  const postgres = await sharedPostgres();
+  const db = await postgres.createDatabase(t, `create publication theirs for table labels; ${sql}`);
+  const app = await new App(db).start(t);
+  const [upstream, {url}] = await Promise.all([expose(t, db.url), expose(t, app.url)]);
+  return {
+    db,
+    app,
+    upstream,
+    endpoints: {query_url: `${url}/query`, mutate_url: `${url}/mutate`},
+    footprint: async () => ({slots: (await db.slots()).length, publications: (await db.publications()).length - 1}),
+  };
+}
+
+export const NO_FOOTPRINT = {slots: 0, publications: 0};
+
+let written = 0;
+
+/** A stock client that mutates steadily, until `finish` has checked that each mutation ran once and is shown. */
+export async function startWriting(t, {app, db}, url) {
+  const client = await Client.start(t, app, () => url);
+  const tasks = await client.load(allTasks);
+  const mutations = new Map();
+  const write = () => {
+    const id = `write-${++written}`;
+    mutations.set(id, client.mutate('addTask', {id}));
+    return mutations.get(id);
+  };
+  const timer = setInterval(write, WRITE_INTERVAL_MS);
+  defer(t, () => clearInterval(timer));
+  return {
+    client,
+    /** An outcome comes back through the replica, so this shows the whole path at work. */
+    roundTrip: () => succeeds(write()),
+    async finish() {
+      clearInterval(timer);
+      await succeeds(write(), ...mutations.values());
+      await client.agrees(tasks);
+      assert.deepEqual(
+        (await db.runs()).filter(id => mutations.has(id)),
+        [...mutations.keys()],
+      );
+      assert.deepEqual(client.reloads, []);
+    },
+  };
+}
+
+/** Shows that a new client can connect, read and write. */
+export async function syncs(t, tenant, url) {
+  await (await startWriting(t, tenant, url)).finish();
+}

@@ -1,0 +1,37 @@
+// Start it with run.sh.
+import {before, describe, test} from 'node:test';
+import {Namespace, chart, setting} from './harness/kubernetes.ts';
+import {installService} from './harness/service.ts';
+import {charts} from './scenarios/charts.ts';
+import {customDomain} from './scenarios/domain.ts';
+import {confinement, deletion, faults, firstCluster, neighbours} from './scenarios/region.ts';
+import {standalone} from './scenarios/standalone.ts';
+import {customerVpc} from './scenarios/vpc.ts';
+
+describe('on Kubernetes', {concurrency: true}, () => {
+  // In the VPC an administrator does this, once. In the region, Helm does.
+  before(async () => {
+    const vpc = new Namespace(setting('E2E_VPC_KUBECONFIG'), 'default');
+    await vpc.kubectl(['apply', '--server-side', `--filename=${chart('syncline-operator')}/crds`]);
+    await vpc.kubectl(['wait', '--for=condition=Established', '--timeout=5m', 'crd/syncclusters.syncline.dev']);
+  });
+
+  test('the charts render their optional objects, and refuse mistakes', charts);
+
+  test('without a control plane', {concurrency: 1}, standalone);
+
+  test('as a service', {concurrency: 2}, async t => {
+    const service = await installService(t);
+    const tenant = await firstCluster(t, service);
+    await t.test('a stock client syncs through the gateway, in a confined namespace', t =>
+      confinement(t, service, tenant),
+    );
+    await Promise.all([
+      t.test("in a customer's VPC", {concurrency: 1}, t => customerVpc(t, service)),
+      t.test('beside another tenant', {concurrency: 1}, t => neighbours(t, service, tenant)),
+    ]);
+    await t.test('cookie sign-in works through a domain that DNS proves', t => customDomain(t, service, tenant));
+    await t.test('under live writes, nothing is lost when', {concurrency: 1}, t => faults(t, service, tenant));
+    await t.test('a deletion leaves no object, volume or slot', () => deletion(service, tenant));
+  });
+});

@@ -1,0 +1,30 @@
+// What cannot be installed here, because it needs the Prometheus operator or cert-manager.
+import assert from 'node:assert/strict';
+import {chart, run} from '../harness/kubernetes.ts';
+
+const OPTIONAL = {
+  image: {repository: 'syncline'},
+  monitoring: {serviceMonitor: true, rules: true},
+  ingress: {enabled: true, clusterIssuer: 'acme'},
+};
+const REQUIRED = {
+  syncline: {publicUrl: 'https://api.test', existingSecret: 'settings'},
+  'syncline-operator': {gateway: {urlTemplate: 'https://sync.test/{id}'}},
+};
+
+function render(name, more = {}) {
+  const input = JSON.stringify({...OPTIONAL, ...REQUIRED[name], ...more});
+  return run('helm', ['template', chart(name), '--kube-version=1.33.0', '--values=-'], {input});
+}
+
+export async function charts() {
+  for (const name of Object.keys(REQUIRED)) {
+    const objects = await render(name);
+    for (const kind of ['ServiceMonitor', 'PrometheusRule', 'Ingress']) assert.ok(objects.includes(`kind: ${kind}\n`));
+    assert.match(objects, /"cert-manager.io\/cluster-issuer":"acme"/);
+    assert.doesNotMatch(objects, /ClusterRole/);
+    await assert.rejects(render(name, {ingres: {}}), /ingres\b/);
+    await assert.rejects(render(name, {image: {}}), /repository/);
+  }
+  await assert.rejects(render('syncline-operator', {region: {enabled: true}}), /must not share an origin/);
+}

@@ -1,0 +1,122 @@
+// The operator's chart with no control plane, and a SyncCluster written by hand.
+import assert from 'node:assert/strict';
+import {isReset} from '../../harness/index.ts';
+import {Namespace, settles, setting} from '../harness/kubernetes.ts';
+import {NO_FOOTPRINT, startTenant, startWriting, syncs} from '../harness/tenant.ts';
+
+export async function standalone(t) {
+  const here = await new Namespace(setting('E2E_VPC_KUBECONFIG'), 'gitops').create(t);
+  const storageClass = 'standard';
+  const values = {
+    image: {repository: setting('E2E_IMAGE')},
+    clusters: {storageClass},
+    gateway: {replicas: 1, service: {type: 'NodePort'}},
+  };
+  const [tenant] = await Promise.all([startTenant(t), here.helm('install', 'syncline-operator', values)]);
+  const url = `${await here.nodePortUrl('syncline-gateway')}/shop`;
+  const {query_url, mutate_url} = tenant.endpoints;
+  const write = (spec = {}, name = 'shop') =>
+    here.apply({
+      apiVersion: 'syncline.dev/v1alpha1',
+      kind: 'SyncCluster',
+      metadata: {name},
+      spec: {upstreamSecret: 'database', query: {url: query_url}, mutate: {url: mutate_url}, storageGiB: 2, ...spec},
+    });
+  const change = spec => here.patch('synccluster/shop', {spec});
+  const own = '--selector=syncline.dev/cluster=shop';
+
+  await t.test('a cluster says that its Secret is missing, and syncs once that is there', async t => {
+    await write();
+    assert.match((await here.reaches('shop', 'degraded')).reason, /No Secret database/);
+    await here.secret('database', {upstream_url: `${tenant.upstream.url}\n`});
+    const {conditions} = await here.reaches('shop', 'ready');
+    assert.deepEqual(
+      conditions.map(({type, status}) => `${type}=${status}`),
+      ['Ready=True', 'Progressing=False', 'Degraded=False'],
+    );
+    assert.match(await here.kubectl(['get', 'syncclusters']), /PHASE +WORKERS +VERSION.*\nshop +ready +1 +\d/);
+    await settles(async () => assert.match(await here.kubectl(['events', '--for=synccluster/shop']), /is ready/));
+    for (const {spec} of await here.get('pods', own)) assert.ok(spec.volumes.every(volume => !volume.projected));
+    await syncs(t, tenant, url);
+  });
+
+  await t.test('the schema refuses mistakes and names them', async () => {
+    await assert.rejects(write({}, 'my-shop'), /lower-case letters and digits/);
+    await assert.rejects(write({workers: {min: 3, max: 2}}), /must not exceed/);
+    await assert.rejects(write({storageGiB: 1}), /not shrink/);
+    await assert.rejects(write({appId: 'other'}), /cannot change/);
+  });
+
+  await t.test('an upgraded operator repairs drift, and changes nothing else', async () => {
+    const versions = async () => {
+      const objects = await here.get('secrets,services,pvc,networkpolicies,statefulsets', own);
+      const edition = ({generation, resourceVersion}) => generation ?? resourceVersion;
+      return {pods: await here.pods('shop'), objects: objects.map(({metadata}) => [metadata.name, edition(metadata)])};
+    };
+    const before = await versions();
+    const upgrade = {...values, image: {...values.image, tag: '99.0.0'}, operator: {replicas: 2}};
+    await here.helm('upgrade', 'syncline-operator', upgrade);
+    await settles(async () => {
+      const operators = await here.get('pods', '--selector=app.kubernetes.io/component=operator');
+      const {holderIdentity} = (await here.get('lease/syncline-operator')).spec;
+      assert.ok(operators.every(({spec}) => spec.containers[0].image.endsWith(':99.0.0')));
+      assert.ok(operators.some(({metadata}) => metadata.name === holderIdentity));
+    });
+    await here.patch('pdb/sync-shop-worker', {spec: {maxUnavailable: 7}});
+    await settles(async () => assert.equal((await here.get('pdb/sync-shop-worker')).spec.maxUnavailable, 1));
+    await here.delete('pdb/sync-shop-worker');
+    await settles(() => here.get('pdb/sync-shop-worker'));
+    assert.deepEqual(await versions(), before);
+  });
+
+  await t.test('a changed Secret and larger volumes, together, replace the worker after adding one', async t => {
+    const before = await here.pods('shop');
+    const writer = await startWriting(t, tenant, url);
+    await here.secret('database', {upstream_url: tenant.upstream.url, mutate_api_key: 'new-key'});
+    await change({storageGiB: 3});
+    const after = await settles(async () => {
+      const pods = await here.pods('shop');
+      assert.deepEqual(Object.keys(pods), ['coordinator-0', 'worker-0']);
+      assert.notEqual(pods['worker-0'], before['worker-0']);
+      return pods;
+    });
+    assert.equal(after['coordinator-0'], before['coordinator-0']);
+    await writer.finish();
+    assert.equal(tenant.app.callsTo('mutate').at(-1).headers['x-api-key'], 'new-key');
+    assert.deepEqual(writer.client.proxy.pokes.slice(1).filter(isReset), []);
+    const starts = await here.get('events', '--field-selector=reason=Started,involvedObject.name=sync-shop-worker-1');
+    const [stop] = await here.get('events', `--field-selector=reason=Killing,involvedObject.uid=${before['worker-0']}`);
+    assert.ok(starts[0].firstTimestamp <= stop.firstTimestamp);
+
+    // The class refused to grow the volumes, which held nothing else up.
+    assert.match((await here.reaches('shop', 'degraded')).reason, /PersistentVolumeClaim/);
+    await here.patch(`storageclass/${storageClass}`, {allowVolumeExpansion: true});
+    await here.reaches('shop', 'ready');
+    const sizes = (await here.get('pvc', own)).map(({spec}) => spec.resources.requests.storage);
+    assert.deepEqual(new Set(sizes), new Set(['3Gi']));
+  });
+
+  await t.test('a move to another database cleans the first', async t => {
+    const other = await startTenant(t);
+    await here.secret('database', {upstream_url: other.upstream.url});
+    await settles(async () => assert.deepEqual(await other.footprint(), {slots: 1, publications: 1}));
+    assert.deepEqual(await tenant.footprint(), NO_FOOTPRINT);
+
+    await t.test('and a pause lets go of the second, and of the volumes', async () => {
+      await change({paused: true});
+      await here.reaches('shop', 'paused');
+      assert.deepEqual(await other.footprint(), NO_FOOTPRINT);
+      assert.deepEqual(await here.get('pods,pvc', own), []);
+    });
+  });
+
+  await t.test("it resumes, and deleting its namespace, the operator's too, leaves nothing", async t => {
+    await here.secret('database', {upstream_url: tenant.upstream.url});
+    await change({paused: false});
+    await here.reaches('shop', 'ready');
+    await syncs(t, tenant, url);
+    await here.delete(`namespace/${here.name}`);
+    assert.deepEqual(await tenant.footprint(), NO_FOOTPRINT);
+    await here.isRidOf('shop');
+  });
+}
