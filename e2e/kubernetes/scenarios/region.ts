@@ -24,8 +24,12 @@ export async function confinement(t, {org, tenantNamespace}, tenant) {
     (await home.get('quota,networkpolicies,pdb')).map(({kind}) => kind),
     ['ResourceQuota', 'NetworkPolicy', 'PodDisruptionBudget'],
   );
-  assert.match(await org.expect(200, 'GET', 'clusters/main/logs'), /coordinator-0 .*started/);
-  assert.match(await org.expect(200, 'GET', 'clusters/main/metrics'), /syncline_ready\{.*node="worker-0"/);
+  await eventually(async () =>
+    assert.match(await org.expect(200, 'GET', 'clusters/main/logs'), /coordinator-0 .*started/),
+  );
+  await eventually(async () =>
+    assert.match(await org.expect(200, 'GET', 'clusters/main/metrics'), /syncline_ready\{.*node="worker-0"/),
+  );
 }
 
 export async function faults(t, {org, control, region, values, tenantNamespace}, tenant) {

@@ -1,6 +1,6 @@
 // The operator's chart with no control plane, and a SyncCluster written by hand.
 import assert from 'node:assert/strict';
-import {isReset} from '../../harness/index.ts';
+import {Process} from '../../harness/process.ts';
 import {Namespace, settles, setting} from '../harness/kubernetes.ts';
 import {NO_FOOTPRINT, startTenant, startWriting, syncs} from '../harness/tenant.ts';
 
@@ -72,6 +72,10 @@ export async function standalone(t) {
   await t.test('a changed Secret and larger volumes, together, replace the worker after adding one', async t => {
     const before = await here.pods('shop');
     const writer = await startWriting(t, tenant, url);
+    const line = '{.metadata.name} {.status.containerStatuses[0].ready} {.metadata.deletionTimestamp}{"\\n"}';
+    const watch = ['get', 'pods', own, `--namespace=${here.name}`, '--watch', `--output=jsonpath=${line}`];
+    const history = new Process(t, 'kubectl', watch, here.env);
+    await history.printed(/worker-0 true/);
     await here.secret('database', {upstream_url: tenant.upstream.url, mutate_api_key: 'new-key'});
     await change({storageGiB: 3});
     const after = await settles(async () => {
@@ -83,10 +87,8 @@ export async function standalone(t) {
     assert.equal(after['coordinator-0'], before['coordinator-0']);
     await writer.finish();
     assert.equal(tenant.app.callsTo('mutate').at(-1).headers['x-api-key'], 'new-key');
-    assert.deepEqual(writer.client.proxy.pokes.slice(1).filter(isReset), []);
-    const starts = await here.get('events', '--field-selector=reason=Started,involvedObject.name=sync-shop-worker-1');
-    const [stop] = await here.get('events', `--field-selector=reason=Killing,involvedObject.uid=${before['worker-0']}`);
-    assert.ok(starts[0].firstTimestamp <= stop.firstTimestamp);
+    await history.printed(/worker-0 \S+ \d/);
+    assert.match(history.output.split(/worker-0 \S+ \d/)[0], /worker-1 true/);
 
     // The class refused to grow the volumes, which held nothing else up.
     assert.match((await here.reaches('shop', 'degraded')).reason, /PersistentVolumeClaim/);

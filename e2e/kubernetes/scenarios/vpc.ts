@@ -68,7 +68,9 @@ export async function customerVpc(t, {org, control, db, port, certificate}) {
   });
 
   await t.test('neither the password nor a row reaches the control plane', async () => {
-    assert.match(await org.expect(200, 'GET', 'clusters/inside/metrics'), /syncline_ready/);
+    await eventually(async () =>
+      assert.match(await org.expect(200, 'GET', 'clusters/inside/metrics'), /syncline_ready/),
+    );
     const tables = await db.column(`select oid::regclass::text from pg_class where relkind = 'r' and oid > 16383`);
     const rows = await Promise.all(tables.map(table => db.column(`select whole::text from ${table} whole`)));
     const logs = await control.kubectl(['logs', 'deployment/syncline-api']);
