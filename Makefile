@@ -9,7 +9,7 @@ dev: dev-tools
 	@exec node examples/chat/dev/main.ts
 
 # Runs every check and every test.
-test: lint rust-test e2e
+test: lint rust-test e2e kubernetes
 
 lint: test-tools
 	cargo fmt --all --check
