@@ -18,3 +18,13 @@ pub fn advice(cluster: &ClusterId, sql: &str) -> String {
          that remains keeps WAL until the disk is full. {remedy}"
     )
 }
+
+/// For a database whose connection string we no longer have.
+pub fn unreachable(cluster: &ClusterId) -> String {
+    let sql = format!(
+        "SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots \
+         WHERE database = current_database() AND strpos(slot_name, '{cluster}') > 0;\n\
+         -- Then drop the publications whose names contain {cluster}."
+    );
+    advice(cluster, &sql)
+}

@@ -23,6 +23,14 @@ pub enum Error {
     Signing(#[from] jsonwebtoken::errors::Error),
 }
 
+impl Error {
+    /// Whether sending the same again would be refused again.
+    pub fn refuses_the_body(&self) -> bool {
+        let Self::Refused { status, .. } = self else { return false };
+        matches!(*status, StatusCode::PAYLOAD_TOO_LARGE | StatusCode::UNPROCESSABLE_ENTITY)
+    }
+}
+
 pub struct ControlPlane {
     pub http: reqwest::Client,
     /// Without a trailing slash.

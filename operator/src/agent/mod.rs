@@ -23,7 +23,7 @@ pub use identity::Identity;
 use crate::backoff::Backoff;
 use crate::{AgentEnd, Question};
 use client::Error;
-use outbox::Outbox;
+use outbox::{BATCH_ITEMS, Outbox};
 
 /// Reading everything now and then repairs whatever a restore of the control plane undid.
 const FULL_READ_INTERVAL: Duration = Duration::from_secs(600);
@@ -147,9 +147,11 @@ async fn report(
                 None => return,
             }
         }
+        let mut max_items = BATCH_ITEMS;
         loop {
             std::iter::from_fn(|| driver.try_recv().ok()).for_each(|report| outbox.add(report));
-            let report = Report { location: location.clone(), clusters: outbox.next_batch() };
+            let report =
+                Report { location: location.clone(), clusters: outbox.next_batch(max_items) };
             if report.clusters.is_empty() && !overdue {
                 break;
             }
@@ -158,6 +160,15 @@ async fn report(
                     outbox.delivered(&report.clusters);
                     backoff.reset();
                     overdue = false;
+                }
+                // Halves the batch until the refused item is alone, and goes on without it.
+                Err(error) if error.refuses_the_body() && !report.clusters.is_empty() => {
+                    max_items = report.clusters.len() / 2;
+                    if let [refused] = &report.clusters[..] {
+                        tracing::error!(%error, cluster = %refused.id, "a report is dropped");
+                        outbox.delivered(&report.clusters);
+                        max_items = BATCH_ITEMS;
+                    }
                 }
                 Err(error) => {
                     tracing::warn!(%error, "cannot report");

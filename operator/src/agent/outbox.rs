@@ -6,9 +6,12 @@ use syncline_model::agent::{ClusterReport, Observed};
 use syncline_model::cluster::ClusterId;
 
 const MAX_EVENTS: usize = 1000;
-const BATCH_ITEMS: usize = 100;
+pub const BATCH_ITEMS: usize = 100;
 /// Half of what a request may hold.
 const BATCH_BYTES: usize = 512 * 1024;
+const MAX_TEXT_BYTES: usize = 4000;
+/// Of JSON, past which a status loses advice.
+const MAX_STATUS_BYTES: usize = 64 * 1024;
 
 #[derive(Default)]
 pub struct Outbox {
@@ -19,7 +22,8 @@ pub struct Outbox {
 }
 
 impl Outbox {
-    pub fn add(&mut self, report: ClusterReport) {
+    pub fn add(&mut self, mut report: ClusterReport) {
+        cut_to_size(&mut report.observed);
         let is_news = match (&report.observed, self.latest.get(&report.id)) {
             (Observed::Event(_), _) => {
                 if self.events.len() == MAX_EVENTS {
@@ -40,7 +44,7 @@ impl Outbox {
         self.due = self.latest.keys().cloned().collect();
     }
 
-    pub fn next_batch(&self) -> Vec<ClusterReport> {
+    pub fn next_batch(&self, max_items: usize) -> Vec<ClusterReport> {
         let report = |id: &ClusterId| {
             Some(ClusterReport { id: id.clone(), observed: self.latest.get(id)?.clone() })
         };
@@ -51,7 +55,7 @@ impl Outbox {
             has_room
         };
         let all = self.events.iter().cloned().chain(self.due.iter().filter_map(report));
-        all.take(BATCH_ITEMS).take_while(has_room).collect()
+        all.take(max_items).take_while(has_room).collect()
     }
 
     /// Nothing may have been added since the batch was taken.
@@ -65,6 +69,26 @@ impl Outbox {
                     self.latest.remove(id);
                 }
             }
+        }
+    }
+}
+
+/// Reports quote tenants' databases and apps, so their texts can have any length.
+fn cut_to_size(observed: &mut Observed) {
+    let cut = |text: &mut String| text.truncate(text.floor_char_boundary(MAX_TEXT_BYTES));
+    match observed {
+        Observed::Event(event) => cut(&mut event.message),
+        Observed::Removed { leftovers } => leftovers.iter_mut().for_each(cut),
+        Observed::Status(status) => {
+            status.reason.iter_mut().for_each(cut);
+            status.conditions.iter_mut().flat_map(|c| &mut c.detail).for_each(cut);
+            for problem in &mut status.advice {
+                [&mut problem.code, &mut problem.message].into_iter().for_each(cut);
+                problem.fix.iter_mut().for_each(cut);
+            }
+            while serde_json::to_vec(status).is_ok_and(|json| json.len() > MAX_STATUS_BYTES)
+                && status.advice.pop().is_some()
+            {}
         }
     }
 }
@@ -85,13 +109,13 @@ mod tests {
         };
         let mut outbox = Outbox::default();
         outbox.add(report(Phase::Ready, 1));
-        outbox.delivered(&outbox.next_batch());
+        outbox.delivered(&outbox.next_batch(BATCH_ITEMS));
         outbox.add(report(Phase::Ready, 2));
-        assert_eq!(outbox.next_batch(), []);
+        assert_eq!(outbox.next_batch(BATCH_ITEMS), []);
         outbox.repeat_statuses();
-        assert_eq!(outbox.next_batch(), [report(Phase::Ready, 2)]);
-        outbox.delivered(&outbox.next_batch());
+        assert_eq!(outbox.next_batch(BATCH_ITEMS), [report(Phase::Ready, 2)]);
+        outbox.delivered(&outbox.next_batch(BATCH_ITEMS));
         outbox.add(report(Phase::Degraded, 2));
-        assert_eq!(outbox.next_batch(), [report(Phase::Degraded, 2)]);
+        assert_eq!(outbox.next_batch(BATCH_ITEMS), [report(Phase::Degraded, 2)]);
     }
 }

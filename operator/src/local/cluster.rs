@@ -22,13 +22,15 @@ use super::diagnostics::Diagnostics;
 use super::node::{Node, NodeState};
 use super::plan::{self, COORDINATOR, NodePlan};
 use super::{Config, Driver, teardown};
-use crate::files::keep_secret;
+use crate::files::{self, keep_secret};
 use crate::status::{self, Health};
 
 const DISK_RETRY: Duration = Duration::from_secs(5);
 const RELEASE_RETRY: Duration = Duration::from_secs(30);
 /// The file that says that the database holds nothing of this cluster's.
 const RELEASED: &str = "released";
+/// The file with a digest of the database that the slot is in.
+const DATABASE: &str = "database";
 
 struct Cluster {
     driver: Arc<Driver>,
@@ -90,7 +92,12 @@ impl Cluster {
                 }
             }
         };
+        let mut left_behind = self
+            .missed_a_move()
+            .then(|| self.report_left_behind(&crate::leftovers::unreachable(&self.desired.id)));
+        self.remember_database();
         while !self.desired.tombstone {
+            left_behind = None;
             let mut retry = false;
             if self.desired.spec.paused {
                 retry = !self.pause(&site).await;
@@ -103,15 +110,20 @@ impl Cluster {
                 Some(Ok(name)) = self.tasks.join_next() => self.forget(&name).await,
                 Ok(()) = inbox.changed() => {
                     let next = inbox.borrow_and_update().clone();
-                    if next.secrets.database != self.desired.secrets.database {
-                        self.leave_old_database(&site).await;
+                    let moved = next.secrets.database != self.desired.secrets.database;
+                    if moved {
+                        left_behind = self.leave_old_database(&site).await;
                     }
                     self.desired = next;
+                    if moved {
+                        self.remember_database();
+                    }
                 }
             }
         }
-        let leftovers = self.release(&site).await.err();
-        self.finish(leftovers).await;
+        // Nobody reads a deleted cluster's events, so the removal repeats the last of them.
+        let leftovers = self.release(&site).await.err().into_iter().chain(left_behind);
+        self.finish(leftovers.reduce(|first, second| format!("{first}\n\n{second}"))).await;
     }
 
     /// Whether the database has been let go of.
@@ -227,12 +239,40 @@ impl Cluster {
 
     /// A slot left there would keep WAL for ever. If the old string no longer connects, the same
     /// database may just have moved, so the nodes keep their data and find out.
-    async fn leave_old_database(&mut self, site: &Site) {
-        if let Err(message) = self.release(site).await {
-            let key = format!("left-{}", self.desired.generation);
-            let message = format!("In the previous database: {message}");
-            self.send(Observed::Event(Event { key, kind: "leftovers".into(), message }));
+    async fn leave_old_database(&mut self, site: &Site) -> Option<String> {
+        let advice = self.release(site).await.err()?;
+        Some(self.report_left_behind(&advice))
+    }
+
+    fn report_left_behind(&self, advice: &str) -> String {
+        let key = format!("{:032x}", rand::random::<u128>());
+        let message = format!("In the previous database: {advice}");
+        tracing::warn!("{message}");
+        self.send(Observed::Event(Event {
+            key,
+            kind: "leftovers".into(),
+            message: message.clone(),
+        }));
+        message
+    }
+
+    /// Whether the database changed while this driver was down, or before it had left the old one.
+    fn missed_a_move(&self) -> bool {
+        let remembered = std::fs::read_to_string(self.dir.join(DATABASE)).ok();
+        remembered.zip(self.database_digest()).is_some_and(|(old, new)| old != new)
+            && !self.dir.join(RELEASED).exists()
+    }
+
+    fn remember_database(&self) {
+        let Some(digest) = self.database_digest() else { return };
+        if let Err(error) = files::replace(&self.dir.join(DATABASE), &digest) {
+            tracing::warn!(%error, "cannot note which database the slot is in");
         }
+    }
+
+    fn database_digest(&self) -> Option<String> {
+        let database = self.desired.secrets.database.as_ref()?;
+        Some(blake3::hash(database.expose().as_bytes()).to_string())
     }
 
     /// Stops the nodes, drops the slot and publication, and deletes the replicas.

@@ -7,6 +7,7 @@ use axum::{Json, Router};
 use syncline_model::Secret;
 use syncline_model::agent::*;
 use syncline_model::cluster::{ClusterStatus, Phase};
+use syncline_model::replication::Problem;
 use syncline_operator::agent::{self, ControlPlane, Identity};
 
 use crate::{cluster, eventually, http, serve};
@@ -46,6 +47,9 @@ async fn report(State(script): State<Shared>, Json(report): Json<Report>) -> Sta
     if script.down {
         script.refused_reports += report.clusters.len();
         return StatusCode::BAD_GATEWAY;
+    }
+    if report.clusters.iter().any(|cluster| cluster.id.as_str() == "refused") {
+        return StatusCode::UNPROCESSABLE_ENTITY;
     }
     script.reports.extend(report.clusters);
     StatusCode::NO_CONTENT
@@ -101,4 +105,27 @@ async fn the_agent_enrols_once_and_catches_up_after_an_outage() {
     agent.await.unwrap();
     assert_eq!(start().1.desired.recv().await, Some(b));
     assert_eq!(script().enrolments, 1);
+}
+
+#[tokio::test]
+async fn a_huge_report_is_cut_and_a_refused_one_holds_up_no_other() {
+    let script = Shared::new(Script { enrolments: 1, ..Script::default() }.into());
+    let router = Router::new().route(REPORT_PATH, post(report)).with_state(script.clone());
+    let url = format!("http://{}", serve(router).await);
+    let identity = Identity::parse(&Identity::generate_key()).unwrap();
+    let (agent_end, driver) = syncline_operator::link();
+    let problem = Problem { message: "€".repeat(100_000), ..Problem::default() };
+    let huge = ClusterStatus { advice: vec![problem; 20], ..Default::default() };
+    for (id, status) in
+        [("huge", huge), ("refused", Default::default()), ("well", Default::default())]
+    {
+        let observed = Observed::Status(status.into());
+        driver.reports.send(ClusterReport { id: cluster(id).id, observed }).unwrap();
+    }
+    let control = ControlPlane { http: http(), url, identity };
+    tokio::spawn(agent::run(control, None, Default::default(), agent_end));
+    eventually(|| script.lock().unwrap().reports.len() >= 2).await;
+    let reports = &script.lock().unwrap().reports;
+    assert_eq!([reports[0].id.as_str(), reports[1].id.as_str()], ["huge", "well"]);
+    assert!((4000..66_000).contains(&serde_json::to_vec(&reports[0]).unwrap().len()));
 }

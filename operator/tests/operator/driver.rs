@@ -26,7 +26,16 @@ struct Rig {
 
 impl Rig {
     async fn start() -> Self {
-        let dir = tempfile::tempdir().unwrap();
+        Self::start_in(tempfile::tempdir().unwrap()).await
+    }
+
+    async fn restart(self) -> Self {
+        self.stop.cancel();
+        self.driver.await.unwrap();
+        Self::start_in(self.dir).await
+    }
+
+    async fn start_in(dir: TempDir) -> Self {
         let status = axum::Json(json!({"ready": true, "replication": {"phase": "streaming"}}));
         let address = serve(axum::Router::new().route("/status", get(status))).await;
         fs::write(dir.path().join("address"), address.to_string()).unwrap();
@@ -173,6 +182,25 @@ async fn only_another_database_costs_the_slot() {
     rig.apply(&desired).await;
     assert_eq!(rig.read("teardowns"), "new password\n");
     assert!(!replica.exists());
+}
+
+#[tokio::test]
+async fn a_move_that_the_driver_missed_is_reported_with_its_sql() {
+    let (mut rig, mut desired) = (Rig::start().await, cluster("a"));
+    rig.apply(&desired).await;
+    rig.apply(&cluster("b")).await;
+    rig = rig.restart().await;
+    assert_eq!(rig.remove("b").await, None);
+    desired.secrets.database = Some(Secret::new("other.test/app"));
+    rig.agent.desired.send(desired.clone()).unwrap();
+    let event =
+        rig.next(|seen| if let Observed::Event(event) = seen { Some(event) } else { None }).await;
+    assert!(event.kind == "leftovers" && event.message.contains("pg_drop_replication_slot"));
+    rig.apply(&desired).await;
+
+    // The tombstone names the first database again.
+    rig = rig.restart().await;
+    assert!(rig.remove("a").await.unwrap().contains("pg_drop_replication_slot"));
 }
 
 #[tokio::test]
