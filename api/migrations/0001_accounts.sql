@@ -77,18 +77,6 @@ CREATE TABLE members (
 );
 CREATE INDEX ON members (user_id);
 
-CREATE TABLE invitations (
-    id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
-    org_id bigint NOT NULL REFERENCES orgs,
-    email text NOT NULL,
-    role member_role NOT NULL,
-    -- NULL if an API key sent it.
-    inviter_id bigint REFERENCES users,
-    token_hash bytea NOT NULL UNIQUE,
-    expires_at timestamptz NOT NULL,
-    UNIQUE (org_id, email)
-);
-
 CREATE TABLE api_keys (
     id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
     org_id bigint NOT NULL REFERENCES orgs,
@@ -100,6 +88,20 @@ CREATE TABLE api_keys (
     last_used_at timestamptz
 );
 CREATE INDEX ON api_keys (org_id, id);
+
+CREATE TABLE invitations (
+    id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+    org_id bigint NOT NULL REFERENCES orgs,
+    email text NOT NULL,
+    role member_role NOT NULL,
+    -- Its sender is one of these two.
+    inviter_id bigint REFERENCES users,
+    api_key_id bigint REFERENCES api_keys ON DELETE CASCADE,
+    token_hash bytea NOT NULL UNIQUE,
+    expires_at timestamptz NOT NULL,
+    UNIQUE (org_id, email)
+);
+CREATE INDEX ON invitations (api_key_id);
 
 CREATE TABLE audit (
     id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,

@@ -68,6 +68,19 @@ CREATE INDEX ON events (cluster_id, id);
 CREATE INDEX ON events (at);
 CREATE UNIQUE INDEX ON events (cluster_id, md5(key)) WHERE key IS NOT NULL;
 
+-- Anyone can run an agent, so a cluster keeps only its newest events. Rows that another
+-- transaction is deleting are skipped, because waiting for them could deadlock.
+CREATE FUNCTION trim_events() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+    DELETE FROM events WHERE id = ANY (ARRAY(
+        SELECT id FROM events WHERE cluster_id = NEW.cluster_id AND id <= (
+            SELECT id FROM events WHERE cluster_id = NEW.cluster_id
+            ORDER BY id DESC OFFSET 1000 LIMIT 1)
+        FOR UPDATE SKIP LOCKED));
+    RETURN NULL;
+END $$;
+CREATE TRIGGER trim_events AFTER INSERT ON events FOR EACH ROW EXECUTE FUNCTION trim_events();
+
 -- Each lives for the seconds that someone waits for its answer, and stays out of backups' WAL.
 CREATE UNLOGGED TABLE inquiries (
     id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,

@@ -3,9 +3,14 @@
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
+use sqlx::{PgConnection, query, query_scalar};
 use syncline_model::Secret;
 
 use crate::{Api, Error, api_keys, names, token};
+
+const UNKNOWN_KEY: Error = Error::Unauthenticated("The API key is unknown, revoked or expired.");
+const UNKNOWN_SESSION: Error =
+    Error::Unauthenticated("The token is unknown or has expired. Sign in again.");
 
 /// Each role may do all that the ones before it may.
 #[derive(
@@ -94,8 +99,7 @@ impl Caller {
         let hash = token::hash(token);
         if token.expose().starts_with(api_keys::PREFIX) {
             let key = api_keys::store::use_key(&api.db, &hash).await?;
-            let unknown = Error::Unauthenticated("The API key is unknown, revoked or expired.");
-            return key.map(|key| Self::new(Who::Key(key))).ok_or(unknown);
+            return key.map(|key| Self::new(Who::Key(key))).ok_or(UNKNOWN_KEY);
         }
         sqlx::query_as(
             "SELECT id, email, staff, token_hash AS session FROM sessions JOIN users ON id = user_id
@@ -105,7 +109,7 @@ impl Caller {
         .fetch_optional(&api.db)
         .await?
         .map(|user| Self::new(Who::User(user)))
-        .ok_or(Error::Unauthenticated("The token is unknown or has expired. Sign in again."))
+        .ok_or(UNKNOWN_SESSION)
     }
 
     /// Counts as staff.
@@ -124,28 +128,59 @@ impl Caller {
         org: &str,
         needed: Role,
     ) -> Result<Access, Error> {
-        let unknown = || Error::NotFound("You belong to no organisation of this name.".into());
-        let key = if let Who::Key(key) = &self.who { Some(key) } else { None };
+        let key = self.key();
         let access: Access = sqlx::query_as(
             "SELECT id, name, coalesce(role, $4) AS role
              FROM orgs LEFT JOIN members ON org_id = id AND user_id = $2
              WHERE name = $1 AND removed_at IS NULL AND (role IS NOT NULL OR id = $3)",
         )
-        .bind(names::normalise(org).map_err(|_| unknown())?)
+        .bind(names::normalise(org).map_err(|_| unknown_org())?)
         .bind(self.user().ok().map(|user| user.id))
         .bind(key.map(|key| key.org_id))
         .bind(key.map(|key| key.role))
         .fetch_optional(&api.db)
         .await?
-        .ok_or_else(unknown)?;
+        .ok_or_else(unknown_org)?;
         access.require(needed)?;
         Ok(access)
+    }
+
+    /// The role as it is now, for a change that has waited for the organisation's lock.
+    pub(crate) async fn current_role(
+        &self,
+        tx: &mut PgConnection,
+        org: OrgId,
+    ) -> Result<Role, Error> {
+        if let Some(key) = self.key() {
+            let select = query_scalar(
+                "SELECT role FROM api_keys WHERE id = $1 AND expires_at > statement_timestamp()",
+            );
+            return select.bind(key.id).fetch_optional(tx).await?.ok_or(UNKNOWN_KEY);
+        }
+        let select = query_scalar(
+            "SELECT (SELECT role FROM members WHERE org_id = $2 AND user_id = s.user_id)
+             FROM sessions s WHERE token_hash = $1 AND expires_at > statement_timestamp()",
+        );
+        let role: Option<Option<Role>> =
+            select.bind(&self.user()?.session).bind(org).fetch_optional(tx).await?;
+        role.ok_or(UNKNOWN_SESSION)?.ok_or_else(unknown_org)
+    }
+
+    /// Keeps the privilege from being taken away until the transaction ends.
+    pub(crate) async fn hold_staff(&self, tx: &mut PgConnection) -> Result<(), Error> {
+        let Who::User(user) = &self.who else { return self.require_staff() };
+        let select = query("SELECT FROM users WHERE id = $1 AND staff FOR SHARE");
+        select.bind(user.id).fetch_optional(tx).await?.map(drop).ok_or_else(not_staff)
+    }
+
+    pub(crate) fn key(&self) -> Option<&Key> {
+        if let Who::Key(key) = &self.who { Some(key) } else { None }
     }
 
     pub(crate) fn require_staff(&self) -> Result<(), Error> {
         match self.who {
             Who::User(User { staff: true, .. }) | Who::CommandLine => Ok(()),
-            _ => Err(Error::Forbidden("This is for the service's staff.".into())),
+            _ => Err(not_staff()),
         }
     }
 
@@ -173,4 +208,12 @@ impl Access {
         }
         Err(Error::Forbidden(format!("This needs the role {needed}, and yours is {}.", self.role)))
     }
+}
+
+fn unknown_org() -> Error {
+    Error::NotFound("You belong to no organisation of this name.".into())
+}
+
+fn not_staff() -> Error {
+    Error::Forbidden("This is for the service's staff.".into())
 }

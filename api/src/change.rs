@@ -14,12 +14,15 @@ use crate::keyring::Table;
 use crate::{Api, Error, token};
 
 const REPLY_HOURS: i32 = 24;
+/// How an organisation's audit log names any of the staff.
+const STAFF: &str = "the service's staff";
 
 pub(crate) struct Change<'a> {
     api: &'a Api,
     caller: &'a Caller,
     /// Whose audit log gets the entry.
     org: Option<OrgId>,
+    by_staff: bool,
     version_checked: bool,
     pub tx: PgTransaction<'static>,
 }
@@ -39,21 +42,27 @@ impl<'a> Change<'a> {
         org: &str,
         needed: Role,
     ) -> Result<(Self, Access), Error> {
-        let access = caller.require(api, org, needed).await?;
+        let mut access = caller.require(api, org, needed).await?;
         let mut change = Self::begin(api, caller).await?;
         change.enter(access.id).await?;
+        // The change that held the lock before may have taken the role away.
+        access.role = caller.current_role(&mut change.tx, access.id).await?;
+        access.require(needed)?;
         Ok((change, access))
     }
 
     pub async fn by_staff(api: &'a Api, caller: &'a Caller) -> Result<Self, Error> {
         caller.require_staff()?;
-        Self::begin(api, caller).await
+        let mut change = Self::begin(api, caller).await?;
+        caller.hold_staff(&mut change.tx).await?;
+        Ok(Self { by_staff: true, ..change })
     }
 
     /// Checks no permission.
     pub async fn begin(api: &'a Api, caller: &'a Caller) -> Result<Self, Error> {
         let tx = api.db.begin().await?;
-        let mut change = Self { api, caller, org: None, version_checked: false, tx };
+        let mut change =
+            Self { api, caller, org: None, by_staff: false, version_checked: false, tx };
         change.refuse_a_repeat().await?;
         Ok(change)
     }
@@ -77,7 +86,13 @@ impl<'a> Change<'a> {
     }
 
     pub async fn commit<T: Serialize>(mut self, entry: Entry, reply: T) -> Result<T, Error> {
-        audit::record(&mut self.tx, self.org, &self.caller.actor(), entry).await?;
+        let actor = self.caller.actor();
+        if self.by_staff && self.org.is_some() {
+            audit::record(&mut self.tx, None, &actor, entry.clone()).await?;
+            audit::record(&mut self.tx, self.org, STAFF, entry).await?;
+        } else {
+            audit::record(&mut self.tx, self.org, &actor, entry).await?;
+        }
         self.leave_as_it_is(reply).await
     }
 

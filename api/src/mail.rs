@@ -74,7 +74,7 @@ pub(crate) async fn queue(
     to: &str,
     letter: Letter,
 ) -> Result<(), Error> {
-    jobs::add(api, tx, &Job::Mail { to: to.into(), letter }).await
+    jobs::add(api, tx, None, &Job::Mail { to: to.into(), letter }).await
 }
 
 /// To the organisation's owners and admins.

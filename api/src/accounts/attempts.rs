@@ -4,7 +4,7 @@
 use std::net::IpAddr;
 use std::time::Duration;
 
-use sqlx::PgExecutor;
+use sqlx::{PgConnection, PgExecutor};
 use syncline_model::Secret;
 
 use crate::{Api, Error, token};
@@ -38,15 +38,24 @@ impl Attempt {
     }
 }
 
-pub async fn mail(api: &Api, client: IpAddr, email: &str) -> Result<(), Error> {
-    for (key, limit) in [(format!("mail {client}"), 50), (format!("mail {email}"), 5)] {
+/// An address has a count for each purpose, so that strangers' sign-ups cannot block a reset.
+pub async fn mail(api: &Api, purpose: &str, client: IpAddr, email: &str) -> Result<(), Error> {
+    for (key, limit) in [(format!("mail {client}"), 50), (format!("mail {purpose} {email}"), 5)] {
         count(&api.db, key, limit, MAIL_WINDOW, "messages").await?;
     }
     Ok(())
 }
 
-pub async fn invitation(db: impl PgExecutor<'_>, inviter: &str) -> Result<(), Error> {
-    count(db, format!("invitation {inviter}"), 200, MAIL_WINDOW, "invitations").await.map(drop)
+/// One sender runs out long before the recipient does.
+pub async fn invitation(tx: &mut PgConnection, sender: &str, to: &str) -> Result<(), Error> {
+    for (key, limit) in [
+        (format!("invitation from {sender}"), 200),
+        (format!("invitation from {sender} to {to}"), 5),
+        (format!("invitation to {to}"), 30),
+    ] {
+        count(&mut *tx, key, limit, MAIL_WINDOW, "invitations").await?;
+    }
+    Ok(())
 }
 
 /// Each makes calls to the provider.

@@ -30,7 +30,7 @@ pub struct NewPassword {
 /// Does the same work with an account as without. Only the mail differs.
 pub async fn request_reset(api: &Api, client: IpAddr, request: ResetRequest) -> Result<(), Error> {
     let email = rules::email(&request.email).map_err(|detail| Error::invalid("email", detail))?;
-    attempts::mail(api, client, &email).await?;
+    attempts::mail(api, "reset", client, &email).await?;
     let code = token::generate("slr_");
     let mut tx = api.db.begin().await?;
     store::insert_reset(&mut tx, &token::hash(&code), &email, RESET_HOURS).await?;

@@ -49,7 +49,7 @@ pub async fn sign_up(api: &Api, client: IpAddr, request: SignUp) -> Result<Optio
         if let Some(org) = &org {
             orgs::check_name_is_free(api, org).await?;
         }
-        attempts::mail(api, client, &email).await?;
+        attempts::mail(api, "sign-up", client, &email).await?;
     }
 
     let pending =

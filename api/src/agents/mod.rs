@@ -76,6 +76,7 @@ async fn changes(api: &Api, agent: &Agent, after: i64, upto: i64) -> Result<Desi
 
 /// Safe to repeat. Whatever is not about the agent's own clusters is ignored.
 pub async fn report(api: &Api, agent: &Agent, report: Report) -> Result<(), Error> {
+    api.limits.admit_report(agent.location)?;
     if report.clusters.len() > MAX_REPORTED_CLUSTERS {
         return Err(Error::invalid(
             "clusters",

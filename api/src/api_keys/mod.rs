@@ -18,6 +18,7 @@ use crate::{Api, Error, names, token};
 
 pub(crate) const PREFIX: &str = "slk_";
 const DEFAULT_DAYS: i32 = 90;
+const MAX_KEYS: i64 = 500;
 const MAX_DAYS: i32 = 3650;
 const MAX_NAME_CHARS: usize = 100;
 
@@ -74,6 +75,11 @@ pub async fn create(
         faults.add("expires_in_days", format!("use 1 to {MAX_DAYS}"));
     }
     faults.finish(())?;
+    if store::count(&mut change.tx, org.id).await? >= MAX_KEYS {
+        return Err(Error::Conflict(format!(
+            "The organisation has {MAX_KEYS} API keys, expired ones included. Revoke one."
+        )));
+    }
 
     let token = token::generate(PREFIX);
     let key =
@@ -95,9 +101,11 @@ pub async fn list(
     Ok(store::list(&api.db, org.id, paging.window()?).await?)
 }
 
+/// The invitations that it sent go with it.
 pub async fn revoke(api: &Api, caller: &Caller, org: &str, id: i64) -> Result<(), Error> {
     let (mut change, org) = Change::in_org(api, caller, org, Role::Admin).await?;
-    let name = store::delete(&mut change.tx, org.id, id).await?;
-    let name = name.ok_or_else(|| Error::NotFound("No API key has this id.".into()))?;
+    let deleted = store::delete(&mut change.tx, org.id, id).await?;
+    let (name, role) = deleted.ok_or_else(|| Error::NotFound("No API key has this id.".into()))?;
+    org.require(role)?;
     change.commit(Entry::new("api_key.revoked", &name).with(json!({"id": id})), ()).await
 }

@@ -50,8 +50,13 @@ pub async fn use_key(db: &PgPool, token_hash: &[u8]) -> Result<Option<Key>> {
     .await
 }
 
-/// Returns its name.
-pub async fn delete(tx: &mut PgConnection, org: OrgId, id: i64) -> Result<Option<String>> {
-    let delete = query_scalar("DELETE FROM api_keys WHERE org_id = $1 AND id = $2 RETURNING name");
+pub async fn count(tx: &mut PgConnection, org: OrgId) -> Result<i64> {
+    query_scalar("SELECT count(*) FROM api_keys WHERE org_id = $1").bind(org).fetch_one(tx).await
+}
+
+/// Returns its name and role.
+pub async fn delete(tx: &mut PgConnection, org: OrgId, id: i64) -> Result<Option<(String, Role)>> {
+    let delete =
+        query_as("DELETE FROM api_keys WHERE org_id = $1 AND id = $2 RETURNING name, role");
     delete.bind(org).bind(id).fetch_optional(tx).await
 }

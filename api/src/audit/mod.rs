@@ -16,6 +16,7 @@ use crate::{Api, Error};
 
 tokio::task_local!(static REQUEST_ID: String);
 
+#[derive(Clone)]
 pub(crate) struct Entry {
     action: &'static str,
     target: String,
@@ -39,7 +40,7 @@ pub struct AuditEntry {
     #[sqlx(json)]
     #[schema(value_type = String, format = DateTime)]
     pub at: Timestamp,
-    /// A user's address, an API key, a location's agent or the command line.
+    /// A user's address, an API key, a location's agent, the service's staff or the command line.
     pub actor: String,
     /// Such as `cluster.created`.
     pub action: String,

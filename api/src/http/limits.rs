@@ -33,6 +33,11 @@ impl Limits {
         admit(&self.callers, &caller.actor())
     }
 
+    /// Only reports count. Tenants cause a region's polls and answers, and could use them up.
+    pub fn admit_report(&self, location: i64) -> Result<(), Error> {
+        admit(&self.callers, &format!("location {location}"))
+    }
+
     pub fn admit_client(&self, client: Client) -> Result<(), Error> {
         admit(&self.clients, &client.0)
     }

@@ -10,6 +10,7 @@ use sqlx::PgConnection;
 use tokio::sync::Semaphore;
 use tracing::Instrument;
 
+use crate::access::OrgId;
 use crate::keyring::Table;
 use crate::mail::Letter;
 use crate::{Api, Error, token, webhooks};
@@ -18,6 +19,10 @@ use crate::{Api, Error, token, webhooks};
 pub const QUEUES: [(&str, usize); 2] = [(MAIL, 8), (WEBHOOKS, 64)];
 const MAIL: &str = "mail";
 const WEBHOOKS: &str = "webhooks";
+
+/// An organisation's waiting deliveries are spread out, so that others' come between them.
+const SPACING: Duration = Duration::from_millis(500);
+const MAX_PENDING_PER_ORG: i64 = 1000;
 
 const IDLE_PAUSE: Duration = Duration::from_millis(500);
 const TIME_LIMIT: Duration = Duration::from_secs(45);
@@ -32,10 +37,23 @@ pub enum Job {
     Webhook { webhook: String, body: String },
 }
 
-pub async fn add(api: &Api, tx: &mut PgConnection, job: &Job) -> Result<(), Error> {
+/// With `org`, the job counts towards that organisation's share of the queue.
+pub async fn add(
+    api: &Api,
+    tx: &mut PgConnection,
+    org: Option<OrgId>,
+    job: &Job,
+) -> Result<(), Error> {
     let queue = if matches!(job, Job::Mail { .. }) { MAIL } else { WEBHOOKS };
     let id = token::random_id("msg_");
-    Ok(store::insert(tx, &id, queue, api.config.keyring.seal(Table::Jobs, &id, job)?).await?)
+    let sealed = api.config.keyring.seal(Table::Jobs, &id, job)?;
+    store::insert(tx, &id, queue, org, sealed, SPACING).await?;
+    if let Some(org) = org
+        && store::trim(tx, org, MAX_PENDING_PER_ORG).await? > 0
+    {
+        tracing::warn!("an organisation has too many deliveries waiting, so one is given up");
+    }
+    Ok(())
 }
 
 /// Runs until it is dropped, with at most `width` jobs at once.

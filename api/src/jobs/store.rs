@@ -2,6 +2,8 @@ use std::time::Duration;
 
 use sqlx::{PgConnection, PgPool, Result, query, query_as};
 
+use crate::access::OrgId;
+
 #[derive(sqlx::FromRow)]
 pub struct Claimed {
     pub id: String,
@@ -10,9 +12,28 @@ pub struct Claimed {
     pub attempts: i32,
 }
 
-pub async fn insert(tx: &mut PgConnection, id: &str, queue: &str, secrets: Vec<u8>) -> Result<()> {
-    let insert = query("INSERT INTO jobs (id, queue, secrets) VALUES ($1, $2, $3)");
-    insert.bind(id).bind(queue).bind(secrets).execute(tx).await.map(drop)
+pub async fn insert(
+    tx: &mut PgConnection,
+    id: &str,
+    queue: &str,
+    org: Option<OrgId>,
+    secrets: Vec<u8>,
+    spacing: Duration,
+) -> Result<()> {
+    let insert = query(
+        "INSERT INTO jobs (id, queue, org_id, secrets, run_at)
+         SELECT $1, $2, $3, $4, now() + $5 * count(*) FROM jobs WHERE org_id = $3 AND attempts = 0",
+    );
+    insert.bind(id).bind(queue).bind(org).bind(secrets).bind(spacing).execute(tx).await.map(drop)
+}
+
+/// Those that failed most go first, so that a dead endpoint does not crowd out a live one.
+pub async fn trim(tx: &mut PgConnection, org: OrgId, keep: i64) -> Result<u64> {
+    let delete = query(
+        "DELETE FROM jobs WHERE id = ANY (ARRAY(
+             SELECT id FROM jobs WHERE org_id = $1 ORDER BY attempts, run_at OFFSET $2))",
+    );
+    Ok(delete.bind(org).bind(keep).execute(tx).await?.rows_affected())
 }
 
 pub async fn claim(db: &PgPool, queue: &str, lease: Duration) -> Result<Option<Claimed>> {

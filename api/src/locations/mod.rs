@@ -21,6 +21,7 @@ use crate::error::Faults;
 use crate::page::{Page, Paging};
 use crate::{Api, Error, clusters, names, orgs, token};
 
+const MAX_LOCATIONS_PER_ORG: i64 = 100;
 const ENROLMENT_HOURS: i32 = 24;
 /// A location that has missed this many seconds of heartbeats counts as disconnected.
 pub(crate) const SILENT_SECONDS: u64 = 4 * HEARTBEAT_SECONDS;
@@ -121,6 +122,11 @@ pub async fn create(
     let (mut change, org) = begin(api, caller, owner).await?;
     if let Some(org) = org {
         orgs::store::get(&mut *change.tx, org).await?.require_active()?;
+        if store::count(&mut change.tx, org).await? >= MAX_LOCATIONS_PER_ORG {
+            return Err(Error::Conflict(format!(
+                "The organisation has {MAX_LOCATIONS_PER_ORG} locations. Delete one."
+            )));
+        }
     }
     let kind = if org.is_some() { LocationKind::Customer } else { LocationKind::Region };
     let new = rules::new_location(request, kind)?;

@@ -86,6 +86,13 @@ pub async fn insert(
     Ok(inserted.rows_affected() == 1)
 }
 
+pub async fn count(tx: &mut PgConnection, org: OrgId) -> Result<i64> {
+    let select = query_scalar(
+        "SELECT count(*) FROM locations WHERE coalesce(org_id, 0) = $1 AND removed_at IS NULL",
+    );
+    select.bind(org).fetch_one(tx).await
+}
+
 pub async fn update(
     tx: &mut PgConnection,
     id: i64,

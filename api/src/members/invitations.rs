@@ -57,24 +57,28 @@ pub async fn create(
     if store::find(&mut change.tx, org.id, &email).await?.is_some() {
         return Err(Error::Conflict("This address is a member already.".into()));
     }
-    let inviter = caller.user().ok();
-    let sender = inviter.map_or(&org.name, |user| &user.email);
-    accounts::attempts::invitation(&mut *change.tx, sender).await?;
+    // A replacement gets a new id, so that accepting the old one cannot take the new.
+    if let Some(replaced) = store::withdraw_invitation(&mut change.tx, org.id, &email).await? {
+        org.require(replaced)?;
+    }
+    let sender = caller.user().map_or(&org.name, |user| &user.email);
+    accounts::attempts::invitation(&mut change.tx, sender, &email).await?;
 
     let (code, role) = (token::generate("sli_"), request.role);
     let new = NewInvitation { email, role };
-    let (hash, inviter) = (token::hash(&code), inviter.map(|user| user.id));
+    let hash = token::hash(&code);
     let invitation =
-        store::put_invitation(&mut change.tx, org.id, &new, inviter, &hash, INVITATION_DAYS)
+        store::insert_invitation(&mut change.tx, org.id, &new, caller, &hash, INVITATION_DAYS)
             .await?;
     let letter = Letter {
         subject: format!("Join {} on Syncline", org.name),
         body: format!(
-            "{sender} invites you to the organisation {}, as {role}. Your code, which works for \
-             {INVITATION_DAYS} days:\n\n  {}\n\n\
+            "{sender} invites you to the organisation {}, as {role}. Your code, which works until \
+             {}:\n\n  {}\n\n\
              Sign up or sign in with this address, then post the code as `token` to\n\
              {}/v1/invitations/accept",
             org.name,
+            invitation.expires_at.strftime("%F %R UTC"),
             code.expose(),
             api.config.public_url,
         ),
@@ -97,7 +101,9 @@ pub async fn list(
 pub async fn revoke(api: &Api, caller: &Caller, org: &str, id: i64) -> Result<(), Error> {
     let (mut change, org) = Change::in_org(api, caller, org, Role::Admin).await?;
     let taken = store::take_invitation(&mut change.tx, org.id, id).await?;
-    let (email, _) = taken.ok_or_else(|| Error::NotFound("No invitation has this id.".into()))?;
+    let (email, role) =
+        taken.ok_or_else(|| Error::NotFound("No invitation has this id.".into()))?;
+    org.require(role)?;
     change.commit(Entry::new("invitation.revoked", &email), ()).await
 }
 

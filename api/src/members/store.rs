@@ -2,7 +2,7 @@ use sqlx::{PgConnection, PgPool, Result, query, query_as, query_scalar};
 
 use super::Member;
 use super::invitations::{Invitation, NewInvitation};
-use crate::access::{OrgId, Role};
+use crate::access::{Caller, OrgId, Role};
 use crate::page::{Page, Window};
 
 pub async fn insert(tx: &mut PgConnection, org: OrgId, user: i64, role: Role) -> Result<()> {
@@ -55,26 +55,37 @@ pub async fn delete(tx: &mut PgConnection, org: OrgId, user: i64) -> Result<()> 
     delete.bind(org).bind(user).execute(tx).await.map(drop)
 }
 
-/// A replaced invitation gets a new id, so that accepting the old one cannot take the new.
-pub async fn put_invitation(
+/// Deletes the address's invitation, and returns its role.
+pub async fn withdraw_invitation(
+    tx: &mut PgConnection,
+    org: OrgId,
+    email: &str,
+) -> Result<Option<Role>> {
+    let delete =
+        query_scalar("DELETE FROM invitations WHERE org_id = $1 AND email = $2 RETURNING role");
+    delete.bind(org).bind(email).fetch_optional(tx).await
+}
+
+/// One that an API key sends ends no later than the key.
+pub async fn insert_invitation(
     tx: &mut PgConnection,
     org: OrgId,
     new: &NewInvitation,
-    inviter: Option<i64>,
+    sender: &Caller,
     token_hash: &[u8],
     days: i32,
 ) -> Result<Invitation> {
-    let delete = query("DELETE FROM invitations WHERE org_id = $1 AND email = $2");
-    delete.bind(org).bind(&new.email).execute(&mut *tx).await?;
     query_as(
-        "INSERT INTO invitations (org_id, email, role, inviter_id, token_hash, expires_at)
-         VALUES ($1, $2, $3, $4, $5, now() + make_interval(days => $6))
+        "INSERT INTO invitations (org_id, email, role, inviter_id, api_key_id, token_hash, expires_at)
+         VALUES ($1, $2, $3, $4, $5, $6,
+             least(now() + make_interval(days => $7), (SELECT expires_at FROM api_keys WHERE id = $5)))
          RETURNING id, email, role, to_json(expires_at) AS expires_at",
     )
     .bind(org)
     .bind(&new.email)
     .bind(new.role)
-    .bind(inviter)
+    .bind(sender.user().ok().map(|user| user.id))
+    .bind(sender.key().map(|key| key.id))
     .bind(token_hash)
     .bind(days)
     .fetch_one(tx)

@@ -10,7 +10,7 @@ use reqwest::{Client, redirect};
 use syncline_model::address::Forbidden;
 use url::Url;
 
-use super::store;
+use super::{Target, store};
 use crate::keyring::Table;
 use crate::{Api, Error};
 
@@ -35,8 +35,8 @@ pub async fn deliver(
     body: String,
 ) -> Result<(), String> {
     let target = store::target(&api.db, webhook).await.map_err(|error| error.to_string())?;
-    let Some((url, sealed)) = target else { return Ok(()) };
-    let key: [u8; 32] =
+    let Some(sealed) = target else { return Ok(()) };
+    let Target { url, key } =
         api.config.keyring.open(Table::Webhooks, webhook, sealed).ok_or("no key opens it")?;
     let url = Url::parse(&url).map_err(|error| error.to_string())?;
 

@@ -28,7 +28,8 @@ const MAX_WEBHOOKS: usize = 10;
 #[derive(Serialize, ToSchema, sqlx::FromRow)]
 pub struct Webhook {
     pub id: String,
-    pub url: String,
+    /// The rest of the URL is never returned, because it may hold a credential.
+    pub origin: String,
     #[sqlx(json(nullable))]
     #[schema(value_type = Option<String>, format = DateTime)]
     pub last_attempt_at: Option<Timestamp>,
@@ -51,6 +52,13 @@ pub struct IssuedWebhook {
     pub secret: Secret,
 }
 
+/// What is sealed in a webhook's row.
+#[derive(Serialize, Deserialize)]
+struct Target {
+    url: String,
+    key: [u8; 32],
+}
+
 pub async fn create(
     api: &Api,
     caller: &Caller,
@@ -66,11 +74,11 @@ pub async fn create(
         )));
     }
     let (id, key) = (token::random_id("wh_"), rand::random::<[u8; 32]>());
-    let sealed = api.config.keyring.seal(Table::Webhooks, &id, &key)?;
-    store::insert(&mut change.tx, org.id, &id, url.as_str(), sealed).await?;
-    // Only the host, because chat services put a credential in the path.
-    let entry = Entry::new("webhook.created", &id).with(json!({"host": url.host_str()}));
-    let webhook = Webhook { id, url: url.into(), last_attempt_at: None, last_error: None };
+    let origin = url.origin().ascii_serialization();
+    let sealed = api.config.keyring.seal(Table::Webhooks, &id, &Target { url: url.into(), key })?;
+    store::insert(&mut change.tx, org.id, &id, &origin, sealed).await?;
+    let entry = Entry::new("webhook.created", &id).with(json!({"origin": origin}));
+    let webhook = Webhook { id, origin, last_attempt_at: None, last_error: None };
     let secret = Secret::new(format!("whsec_{}", BASE64_STANDARD.encode(key)));
     change.commit(entry, IssuedWebhook { webhook, secret }).await
 }
@@ -102,7 +110,7 @@ pub(crate) async fn queue(
     event: &serde_json::Value,
 ) -> Result<(), Error> {
     for webhook in store::ids(tx, org).await? {
-        jobs::add(api, tx, &Job::Webhook { webhook, body: event.to_string() }).await?;
+        jobs::add(api, tx, Some(org), &Job::Webhook { webhook, body: event.to_string() }).await?;
     }
     Ok(())
 }

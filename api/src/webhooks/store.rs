@@ -8,11 +8,12 @@ pub async fn insert(
     tx: &mut PgConnection,
     org: OrgId,
     id: &str,
-    url: &str,
+    origin: &str,
     secrets: Vec<u8>,
 ) -> Result<()> {
-    let insert = query("INSERT INTO webhooks (id, org_id, url, secrets) VALUES ($1, $2, $3, $4)");
-    insert.bind(id).bind(org).bind(url).bind(secrets).execute(tx).await.map(drop)
+    let insert =
+        query("INSERT INTO webhooks (id, org_id, origin, secrets) VALUES ($1, $2, $3, $4)");
+    insert.bind(id).bind(org).bind(origin).bind(secrets).execute(tx).await.map(drop)
 }
 
 pub async fn ids(tx: &mut PgConnection, org: OrgId) -> Result<Vec<String>> {
@@ -21,7 +22,7 @@ pub async fn ids(tx: &mut PgConnection, org: OrgId) -> Result<Vec<String>> {
 
 pub async fn list(db: &PgPool, org: OrgId, window: Window<String>) -> Result<Page<Webhook>> {
     let select = query_as(
-        "SELECT id, url, to_json(last_attempt_at) AS last_attempt_at, last_error FROM webhooks
+        "SELECT id, origin, to_json(last_attempt_at) AS last_attempt_at, last_error FROM webhooks
          WHERE org_id = $1 AND id > coalesce($2, '') ORDER BY id LIMIT $3",
     );
     let rows = select.bind(org).bind(&window.after).bind(window.rows).fetch_all(db).await?;
@@ -32,9 +33,9 @@ pub async fn delete(tx: &mut PgConnection, id: &str) -> Result<()> {
     query("DELETE FROM webhooks WHERE id = $1").bind(id).execute(tx).await.map(drop)
 }
 
-/// Its URL and sealed key.
-pub async fn target(db: &PgPool, id: &str) -> Result<Option<(String, Vec<u8>)>> {
-    query_as("SELECT url, secrets FROM webhooks WHERE id = $1").bind(id).fetch_optional(db).await
+/// Its URL and key, sealed.
+pub async fn target(db: &PgPool, id: &str) -> Result<Option<Vec<u8>>> {
+    query_scalar("SELECT secrets FROM webhooks WHERE id = $1").bind(id).fetch_optional(db).await
 }
 
 pub async fn note_attempt(db: &PgPool, id: &str, error: Option<&String>) -> Result<()> {

@@ -13,3 +13,4 @@ mod keys;
 mod orgs;
 mod peers;
 mod permissions;
+mod tenancy;

@@ -90,6 +90,9 @@ async fn a_suspension_pauses_clusters_without_changing_their_settings() {
     assert_eq!(world.desired().await["spec"]["paused"], false);
     let (_, audit) = world.read(&format!("{ORG}/audit?limit=2")).await;
     assert_eq!(column(&audit, "action"), ["org.reinstated", "org.suspended"]);
+    assert_eq!(column(&audit, "actor"), ["the service's staff"; 2]);
+    let (_, audit) = world.server.get("/v1/staff/audit?limit=2", &staff).await;
+    assert_eq!(column(&audit, "action"), ["org.reinstated", "org.suspended"]);
     assert_eq!(column(&audit, "actor"), ["staff@service.test"; 2]);
 }
 

@@ -7,6 +7,7 @@ use rand::seq::IndexedRandom;
 use serde_json::{Value, json};
 use syncline_model::cluster::{ClusterId, ClusterSecrets, ClusterSpec};
 use syncline_model::location::LocationKind;
+use url::Url;
 
 use super::{ClusterSettings, NewCluster};
 use crate::error::Faults;
@@ -69,8 +70,37 @@ pub fn changed(
             faults.add(field, "this cannot change; create another cluster");
         }
     }
+    let keeps_query_key = old.secrets.query_api_key.is_some() && given.query_api_key.is_none();
+    let keeps_mutate_key = old.secrets.mutate_api_key.is_some() && given.mutate_api_key.is_none();
     apply(&mut new, given, location, parsers, &mut faults);
+    // A key is never returned, so it must not be sent somewhere new by one who does not know it.
+    let (was, is) = (&old.spec, &new.spec);
+    let query = reaches_further(
+        (&was.query_url, &was.query_url_patterns),
+        (&is.query_url, &is.query_url_patterns),
+    );
+    let mutate = reaches_further(
+        (&was.mutate_url, &was.mutate_url_patterns),
+        (&is.mutate_url, &is.mutate_url_patterns),
+    );
+    for (field, exposed) in [
+        ("query_api_key", keeps_query_key && query),
+        ("mutate_api_key", keeps_mutate_key && mutate),
+    ] {
+        if exposed {
+            faults.add(
+                field,
+                "with a new origin or pattern, give the key again, or \"\" to remove it",
+            );
+        }
+    }
     faults.finish(new)
+}
+
+/// Of an endpoint's URL and patterns.
+fn reaches_further(old: (&str, &[String]), new: (&str, &[String])) -> bool {
+    let origin = |url| Url::parse(url).map(|url| url.origin());
+    origin(old.0) != origin(new.0) || new.1.iter().any(|pattern| !old.1.contains(pattern))
 }
 
 fn apply(
