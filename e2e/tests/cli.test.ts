@@ -175,6 +175,13 @@ test('against an API that misbehaves', async t => {
     }
   });
 
+  await t.test('an update does not wait for a suspension to end', async () => {
+    const status = {phase: 'paused', observed_generation: 2, reason: 'The organisation is suspended: Abuse.'};
+    answer = () => [200, {name: 'main', paused: false, generation: 2, status}];
+    const {stderr} = await run('clusters update main --history-hours 2', {code: 1});
+    assert.match(stderr, /saved.*suspended: Abuse/);
+  });
+
   await t.test('every page of a list is read', async () => {
     answer = ({searchParams}) => [
       200,

@@ -44,6 +44,13 @@ impl Patience {
             match cluster["status"]["phase"].as_str().unwrap_or_default() {
                 "ready" | "sleeping" if applied && !paused => break,
                 "paused" if applied && paused => break,
+                // Only a suspension pauses a cluster against its settings.
+                "paused" if applied => {
+                    let reason = words(&cluster["status"]["reason"]);
+                    return Err(Kind::Failed.because(format!(
+                        "the change is saved, but the cluster stays paused. {reason}"
+                    )));
+                }
                 "deleting" => return Err(Kind::Failed.because("the cluster is being deleted")),
                 "degraded" => {
                     let blocked = applied && cluster["status"]["advice"][0]["blocking"] == true;
