@@ -92,6 +92,14 @@ describe('authentication', SIDE_BY_SIDE, () => {
     assert.equal(client.proxy.connections.length, 1);
   });
 
+  test('a client whose queries make the routine check fail is not kept on unchecked', async t => {
+    const {app, connectRaw} = await startStack(t, {sql, env: EVERY_SECOND});
+    const client = await connectRaw({queries: [owned]});
+    await client.got(owned);
+    app.intercept = (call, answer) => (call.body[1].length > 0 ? {status: 413, body: 'too large'} : answer());
+    assert.equal((await client.first('error')).kind, 'Rehome');
+  });
+
   for (const when of ['on a timer', 'on reconnect']) {
     test(`rows that the app no longer allows are withdrawn ${when}`, async t => {
       const {db, connect} = await startStack(t, {sql, env: when === 'on a timer' ? EVERY_SECOND : {}});

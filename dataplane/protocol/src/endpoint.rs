@@ -69,6 +69,18 @@ struct MutationResult {
     error: Option<String>,
 }
 
+/// How many of the first queries fit a body that common limits on requests allow; one at least.
+pub fn queries_in_one_call(queries: &[NamedQuery]) -> usize {
+    const BODY_BYTES: usize = 64 << 10;
+    const FRAMING_BYTES: usize = 32;
+    let mut bytes = 0;
+    let overflows = |query: &NamedQuery| {
+        bytes += query.id.len() + query.name.len() + query.args.get().len() + FRAMING_BYTES;
+        bytes > BODY_BYTES
+    };
+    queries.iter().position(overflows).map_or(queries.len(), |fitting| fitting.max(1))
+}
+
 pub fn transform_request(queries: &[NamedQuery]) -> Vec<u8> {
     serde_json::to_vec(&("transform", queries)).unwrap_or_default()
 }
@@ -235,6 +247,18 @@ mod tests {
         ] {
             assert_eq!(transform(&body), Ok((caller, answers.clone())));
         }
+    }
+
+    #[test]
+    fn many_queries_take_several_calls() {
+        let query = |bytes| {
+            let args = serde_json::value::to_raw_value(&["x".repeat(bytes)]).unwrap().into();
+            NamedQuery { id: "a".into(), name: "q".into(), args }
+        };
+        let sizes: [&[usize]; 4] = [&[], &[1, 1], &[30_000; 3], &[100_000, 1]];
+        let counts = sizes
+            .map(|sizes| queries_in_one_call(&Vec::from_iter(sizes.iter().copied().map(query))));
+        assert_eq!(counts, [0, 2, 2, 1]);
     }
 
     #[test]

@@ -40,6 +40,11 @@ impl Pattern {
         Some(Self { runs, fold_case })
     }
 
+    /// Whether it has a `_`, with which matching costs the pattern's length for each character.
+    pub fn is_wild(&self) -> bool {
+        matches!(self.runs, Runs::Wild(_))
+    }
+
     pub fn matches(&self, text: &str) -> bool {
         let folded = self.fold_case.then(|| text.to_lowercase());
         let text = folded.as_deref().unwrap_or(text);

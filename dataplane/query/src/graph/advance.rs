@@ -18,6 +18,8 @@ use crate::{
 const FULL_BUDGETS_PER_STEP: u64 = 50;
 /// Up to this many rows are put into a window one by one; more, and it is sorted afresh.
 const FEW_ROWS: usize = 8;
+/// A window's budget grows with its rows only this far, so no step takes long however large it is.
+const LARGE_WINDOW: usize = 50_000;
 const VISITED_VERSIONS: usize = 65_536;
 
 /// What one [`Graph::advance`] did.
@@ -58,7 +60,11 @@ impl<'a> Advance<'a> {
     pub fn selector(&self, rows: usize) -> Selector<'a> {
         let crowded = self.spent / FULL_BUDGETS_PER_STEP > self.window_budget;
         let base = if crowded { self.window_budget / 20 } else { self.window_budget };
-        Selector::new(self.source, self.to, Budget::new(base.saturating_add(4 * rows as u64)))
+        Selector::new(
+            self.source,
+            self.to,
+            Budget::new(base.saturating_add(4 * rows.min(LARGE_WINDOW) as u64)),
+        )
     }
 }
 

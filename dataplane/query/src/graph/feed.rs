@@ -30,7 +30,7 @@ impl Feed {
         self.rows.iter().map(|(row, _)| row)
     }
 
-    pub fn find(&self, row: &Held) -> Option<&Held> {
+    fn find(&self, row: &Held) -> Option<&Held> {
         self.rows.find(row.hash(), |(held, _)| held.same_row(row)).map(|(held, _)| held)
     }
 
@@ -40,6 +40,13 @@ impl Feed {
             Some(prior) => prior.was_held.then_some(&prior.row),
             None => self.find(row),
         }
+    }
+
+    pub fn settled_rows(&self) -> impl Iterator<Item = &Held> {
+        let priors = self.priors.as_ref();
+        let unchanged = self.rows().filter(move |row| priors.is_none_or(|p| p.find(row).is_none()));
+        let changed = priors.into_iter().flat_map(Priors::iter).filter(|prior| prior.was_held);
+        unchanged.chain(changed.map(|prior| &prior.row))
     }
 
     pub fn add(&mut self, row: Held) {

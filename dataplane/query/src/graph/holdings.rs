@@ -1,5 +1,7 @@
 //! The union of one client group's queries.
 
+use hashbrown::HashTable;
+
 use super::feed::Feed;
 use super::{FeedId, Graph, QueryId};
 use crate::{Held, Priors, RowPatch};
@@ -23,16 +25,20 @@ impl Holdings {
         let mut now: Vec<FeedId> = queries.flat_map(|query| graph.shown(query)).collect();
         now.sort_unstable();
         now.dedup();
-        let feed = |id: &FeedId| &graph.feeds[id.slot()];
-        let mut note = |row: &Held| {
-            let prior = self.feeds.iter().find_map(|id| feed(id).find_settled(row));
-            outboxes.iter_mut().for_each(|out| out.note(prior.unwrap_or(row), prior.is_some()));
-        };
-        let entered = now.iter().filter(|id| self.feeds.binary_search(id).is_err());
-        let left = self.feeds.iter().filter(|id| now.binary_search(id).is_err());
-        let changed = self.feeds.iter().filter_map(|id| feed(id).priors.as_ref());
-        changed.flat_map(Priors::iter).for_each(|prior| note(&prior.row));
-        entered.chain(left).flat_map(|id| feed(id).rows()).for_each(note);
+        if !outboxes.is_empty() {
+            let feed = |id: &FeedId| &graph.feeds[id.slot()];
+            let entered = now.iter().filter(|id| self.feeds.binary_search(id).is_err());
+            let left = self.feeds.iter().filter(|id| now.binary_search(id).is_err());
+            let changed = self.feeds(graph).filter_map(|feed| feed.priors.as_ref());
+            let rows: Vec<&Held> = (changed.flat_map(Priors::iter).map(|prior| &prior.row))
+                .chain(entered.chain(left).flat_map(|id| feed(id).rows()))
+                .collect();
+            let find = self.finder(graph, rows.len());
+            for row in rows {
+                let prior = find(row);
+                outboxes.iter_mut().for_each(|out| out.note(prior.unwrap_or(row), prior.is_some()));
+            }
+        }
 
         if now != self.feeds {
             now.iter().for_each(|&id| graph.retain_feed(id));
@@ -47,7 +53,31 @@ impl Holdings {
 
     /// What a client with these priors must be sent.
     pub fn patches(&self, graph: &Graph, outbox: Priors) -> Vec<RowPatch> {
-        outbox.into_patches(|row| self.feeds(graph).find_map(|feed| feed.find(row))).collect()
+        let find = self.finder(graph, outbox.len());
+        outbox.into_patches(find).collect()
+    }
+
+    /// Finds rows as of when the graph last settled. For many lookups in many feeds it merges the
+    /// feeds first, so that the work never grows as rows times queries.
+    fn finder<'a>(
+        &'a self,
+        graph: &'a Graph,
+        lookups: usize,
+    ) -> impl Fn(&Held) -> Option<&'a Held> {
+        let rows: usize = self.feeds(graph).map(Feed::len).sum();
+        let merged = (lookups * self.feeds.len() > 4 * rows).then(|| {
+            let mut merged = HashTable::<&Held>::with_capacity(rows);
+            for row in self.feeds(graph).flat_map(Feed::settled_rows) {
+                merged
+                    .entry(row.hash(), |other| other.same_row(row), |other| other.hash())
+                    .or_insert(row);
+            }
+            merged
+        });
+        move |row| match &merged {
+            Some(merged) => merged.find(row.hash(), |other| other.same_row(row)).copied(),
+            None => self.feeds(graph).find_map(|feed| feed.find_settled(row)),
+        }
     }
 
     fn feeds<'a>(&'a self, graph: &'a Graph) -> impl Iterator<Item = &'a Feed> {

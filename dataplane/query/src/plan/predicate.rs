@@ -10,6 +10,8 @@ use crate::filter::Test;
 use crate::like::Pattern;
 use crate::{Row, Value};
 
+const MAX_WILD_PATTERN_BYTES: usize = 256;
+
 /// `None` for an object or an array, which equals nothing.
 pub(super) fn scalar(json: &Json) -> Option<Value<'_>> {
     match json {
@@ -67,5 +69,9 @@ fn like(literal: &Json, fold_case: bool, negated: bool) -> Result<Test, PlanErro
     let pattern = Pattern::new(text, fold_case).ok_or(PlanError::Invalid(
         "a LIKE pattern ends in a backslash; pass user text through escapeLike()",
     ))?;
+    if pattern.is_wild() && text.len() > MAX_WILD_PATTERN_BYTES {
+        let what = "bytes in a pattern with an unescaped _";
+        return Err(PlanError::TooLarge { what, limit: MAX_WILD_PATTERN_BYTES });
+    }
     Ok(Test::Like { pattern, negated })
 }

@@ -25,6 +25,7 @@ fn a_bad_query_names_what_is_wrong() {
         (filtered(cmp("id", "IN", 1)), "need an array"),
         (filtered(cmp("name", "LIKE", "a\\")), "ends in a backslash"),
         (filtered(cmp("name", "LIKE", "_".repeat(5_000))), "bytes in a pattern"),
+        (filtered(cmp("name", "LIKE", "_".repeat(300))), "unescaped _"),
         (filtered(parameter), "legacy permissions"),
         (filtered(nested), "levels of subqueries"),
         (filtered(or(vec![cmp("id", "=", 1); MAX_COMPARISONS + 1])), "comparisons"),

@@ -72,7 +72,19 @@ impl AppCaller {
     ) -> Result<(Identity, Vec<Transformed>), Error> {
         let span =
             debug_span!("authorize", otel.kind = "server", syncline.queries = queries.len() as i64);
-        traced(trace, span, self.ask(queries, trace)).await
+        let ask_all = async {
+            let (mut rest, mut answers) = (queries, Vec::new());
+            loop {
+                let (some, others) = rest.split_at(endpoint::queries_in_one_call(rest));
+                let (identity, more) = self.ask(some, trace).await?;
+                answers.extend(more);
+                if others.is_empty() {
+                    return Ok((identity, answers));
+                }
+                rest = others;
+            }
+        };
+        traced(trace, span, ask_all).await
     }
 
     pub async fn push(&self, push: &Push) -> Result<(), Error> {

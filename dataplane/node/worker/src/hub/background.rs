@@ -85,7 +85,7 @@ fn load_once(
     let mut loaded =
         Loaded { graph, query, rows_read: load.budget.spent(), time: started.elapsed() };
     for _ in 0..CATCH_UP_ROUNDS {
-        loaded.catch_up(replica, &reader, reached.load(Ordering::Acquire))?;
+        loaded.catch_up(replica, &reader, reached.load(Ordering::Acquire), Allowance::FULL.rows)?;
     }
     Ok(loaded)
 }
@@ -96,10 +96,11 @@ impl Loaded {
         replica: &Replica,
         reader: &Reader,
         to: Version,
+        window_budget: u64,
     ) -> Result<(), QueryFault> {
         if to > self.graph.version() {
             let changes = replica.changes(self.graph.version(), to);
-            self.graph.advance(to, &changes, &Allowance::FULL.timed(reader), Allowance::FULL.rows);
+            self.graph.advance(to, &changes, &Allowance::FULL.timed(reader), window_budget);
         }
         self.graph.fault(self.query).map_or(Ok(()), |fault| Err(fault.clone()))
     }

@@ -13,8 +13,8 @@ use crate::record::{Owner, Recorded};
 pub(crate) const MAX_QUERIES: usize = 2_000;
 /// The most bytes that their arguments may have.
 pub(super) const MAX_ARGUMENT_BYTES: usize = 4 << 20;
-/// Past this many tabs, a query forgets the one that has had it longest.
-const MAX_OWNERS: usize = 200;
+/// A query forgets its oldest tabs once the group's queries have this many between them.
+const MAX_OWNERS: usize = 10_000;
 
 pub(super) struct Desire {
     pub query: NamedQuery,
@@ -72,7 +72,19 @@ impl Desires {
                 QueryOp::Clear => self.release_clients(|other| other == &**client, now),
             }
         }
-        self.trim(added)
+        let refused = self.trim(added);
+        let most = MAX_OWNERS / self.by_id.len().max(50);
+        for Desire { owners, .. } in self.by_id.values_mut().filter(|d| d.owners.len() > most) {
+            owners.sort_by_key(|owner| owner.expires_at.is_none());
+            owners.drain(..owners.len() - most);
+        }
+        refused
+    }
+
+    /// A tab that closes does not always say so. Half full, a group stops waiting to hear.
+    pub fn is_crowded(&self) -> bool {
+        let bytes: usize = self.iter().map(|desire| desire.query.args.get().len()).sum();
+        self.by_id.len() > MAX_QUERIES / 2 || bytes > MAX_ARGUMENT_BYTES / 2
     }
 
     pub fn release_clients(&mut self, gone: impl Fn(&str) -> bool, now: Millis) {
@@ -100,8 +112,6 @@ impl Desires {
         desire.query = query.clone();
         if let Some(at) = desire.owners.iter().position(|other| other.client == owner.client) {
             owner.ttl = owner.ttl.max(desire.owners.remove(at).ttl);
-        } else if desire.owners.len() == MAX_OWNERS {
-            desire.owners.remove(0);
         }
         desire.owners.push(owner);
     }
@@ -201,6 +211,18 @@ mod tests {
             desires.patch(&tab, vec![QueryOp::Delete("7".into()), put("x", 0), put("y", 0)], 0);
         assert_eq!(refused.iter().map(|query| &*query.id).collect::<Vec<_>>(), ["y"]);
         assert!(desires.get("7").is_none() && desires.get("x").is_some());
+    }
+
+    #[test]
+    fn a_query_forgets_released_tabs_first_and_then_the_oldest() {
+        let mut desires = Desires::default();
+        for tab in 0..202 {
+            desires.patch(&tab.to_string().into(), vec![put("x", 10)], 0);
+            desires.release_clients(|client| client == "100", 0);
+        }
+        let desire = desires.get("x").unwrap();
+        assert_eq!((desire.owners.len(), desires.next_expiry()), (200, None));
+        assert!(!desire.is_active_for("0") && desire.is_active_for("1"));
     }
 
     #[test]

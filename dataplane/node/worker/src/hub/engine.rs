@@ -18,6 +18,10 @@ use super::group::GroupId;
 use crate::metrics::QueryCost;
 use crate::schemas::Schema;
 
+/// The rows that one window may read to follow a change. Past that, its queries are loaded again
+/// in the background, and only their clients wait.
+pub(super) const WINDOW_BUDGET: u64 = 20_000;
+
 pub(super) struct Engine {
     pub head: Head,
     pub reader: Reader,

@@ -8,13 +8,8 @@ use syncline_link::Head;
 use syncline_query::{Catalog, Graph, Priors, QueryId, ReadError};
 
 use super::Hub;
-use super::engine::{is_current, views};
+use super::engine::{WINDOW_BUDGET, is_current, views};
 use super::group::{Group, GroupId, Refresh, Slot, State};
-use super::loads::is_too_costly;
-
-/// The rows that one window may read to follow a change. Past that, its queries are loaded again
-/// in the background, and only their clients wait.
-const WINDOW_BUDGET: u64 = 20_000;
 
 impl Hub {
     pub(super) fn follow_head(&mut self) {
@@ -85,11 +80,7 @@ impl Hub {
         let Some((slot, _)) = subscriptions.find(|entry| entry.1.live() == Some(query)) else {
             return;
         };
-        if is_too_costly(&fault) {
-            self.load(id, slot.clone());
-        } else {
-            self.give_up(id, slot.clone(), &fault);
-        }
+        self.recover(id, slot.clone(), &fault);
     }
 
     /// Loads again the queries on tables that were replaced. Their clients stay connected, and are

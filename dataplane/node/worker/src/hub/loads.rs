@@ -11,7 +11,7 @@ use tokio::sync::Semaphore;
 
 use super::Hub;
 use super::background::{self, Loaded};
-use super::engine::{Allowance, is_current};
+use super::engine::{Allowance, Engine, WINDOW_BUDGET, is_current};
 use super::group::{GroupId, Slot, State};
 use crate::session::retry_soon;
 
@@ -236,23 +236,26 @@ impl Hub {
         if epoch != self.engine.epoch() || !is_current(plan, &self.engine.catalog) {
             return self.load(pending.group, pending.slot);
         }
-        let outcome = loaded.and_then(|mut loaded| {
-            loaded.catch_up(
-                &self.engine.head.replica,
-                &self.engine.reader,
-                self.engine.graph.version(),
-            )?;
-            self.subscribe(&pending, plan, Allowance::FULL, Some(&loaded))?;
-            self.in_background(None, move || drop(loaded), |_, ()| ());
-            Ok(())
-        });
+        let mut loaded = match loaded {
+            Ok(loaded) => loaded,
+            Err(fault) => return self.give_up(pending.group, pending.slot, &fault),
+        };
+        let Engine { head, reader, graph, .. } = &self.engine;
+        let outcome = loaded
+            .catch_up(&head.replica, reader, graph.version(), WINDOW_BUDGET)
+            .and_then(|()| self.subscribe(&pending, plan, Allowance::FULL, Some(&loaded)));
+        self.in_background(None, move || drop(loaded), |_, ()| ());
         if let Err(fault) = outcome {
-            self.give_up(pending.group, pending.slot, &fault);
+            self.recover(pending.group, pending.slot, &fault);
         }
     }
 
-    /// For a query that cannot be loaded, or kept live, as it is.
-    pub(super) fn give_up(&mut self, id: GroupId, slot: Slot, fault: &QueryFault) {
+    /// For a query that could not follow a change on this thread.
+    pub(super) fn recover(&mut self, id: GroupId, slot: Slot, fault: &QueryFault) {
+        if is_too_costly(fault) { self.load(id, slot) } else { self.give_up(id, slot, fault) }
+    }
+
+    fn give_up(&mut self, id: GroupId, slot: Slot, fault: &QueryFault) {
         match fault {
             QueryFault::Read(error @ (ReadError::Storage(_) | ReadError::HistoryGone(_))) => {
                 tracing::error!(%error, "cannot read the replica");

@@ -80,6 +80,10 @@ impl Hub {
         let Some(tab) = group.connection(connection) else { return };
         tab.trace = change.traceparent;
         let (client, ops) = (tab.client.clone(), change.desired_queries_patch.0);
+        if group.desires.is_crowded() {
+            let connected: HashSet<&str> = group.connections.iter().map(|c| &*c.client).collect();
+            group.desires.release_clients(|client| !connected.contains(client), clock::now());
+        }
         for op in &ops {
             // Asking again for a query that failed gives it another try.
             if let QueryOp::Put { query, .. } = op {

@@ -1,7 +1,7 @@
 //! Lets a connection in: asks the app who it is, works out what it holds, and joins its group.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use syncline_protocol::connect::Connect;
 use syncline_protocol::cookie::Cookie;
@@ -31,10 +31,18 @@ pub(super) async fn admit(
     connect: Connect,
     mut init: InitConnection,
 ) -> Result<PushTurn, Error> {
-    let _place = shared.admissions.try_acquire().map_err(|_| {
+    let overloaded = |message| {
         let wait = Duration::from_millis(rand::random_range(1_000..10_000));
-        Error::retry(Kind::ServerOverloaded, "Too many clients are connecting at once.", wait)
-    })?;
+        Error::retry(Kind::ServerOverloaded, message, wait)
+    };
+    let wait = shared.connection_pace.book(&connect.group, Instant::now());
+    let wait =
+        wait.ok_or_else(|| overloaded("This client group connects over ten times a second."))?;
+    if !wait.is_zero() {
+        sleep(wait).await;
+    }
+    let place = shared.admissions.try_acquire();
+    let _place = place.map_err(|_| overloaded("Too many clients are connecting at once."))?;
     let mut heads = shared.origin.heads.clone();
     if !timeout(PATIENCE, heads.wait_for(Option::is_some)).await.is_ok_and(|head| head.is_ok()) {
         return Err(retry_soon("The database is not copied yet; the server's status says why."));

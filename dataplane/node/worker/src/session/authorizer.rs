@@ -4,6 +4,8 @@
 use std::convert::Infallible;
 use std::time::Duration;
 
+use syncline_protocol::down::Error;
+use syncline_protocol::up::NamedQuery;
 use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, sleep_until, timeout};
 
@@ -31,6 +33,7 @@ pub(super) async fn run(
         let job = tokio::select! {
             biased;
             Ok(()) = tokens.changed() => {
+                check_at = Instant::now() + interval;
                 member.send(Request::Reauthorize(Occasion::NewToken)).await;
                 continue;
             }
@@ -54,6 +57,7 @@ pub(super) async fn run(
                         member.send(Request::Authorized { identity, answers, occasion }).await;
                     }
                     Err(error) if occasion == Occasion::Routine && !error.denies_access() => {
+                        Box::pin(confirm_outage(app, &queries)).await?;
                         check_at = Instant::now() + interval.min(POSTPONEMENT);
                         member.send(Request::Postponed).await;
                     }
@@ -61,5 +65,18 @@ pub(super) async fn run(
                 }
             }
         }
+    }
+}
+
+/// Only an app that is down postpones a check. A client must not be able to, by having queries
+/// that make its own checks fail.
+async fn confirm_outage(app: &AppCaller, queries: &[NamedQuery]) -> Result<(), Error> {
+    if queries.is_empty() {
+        return Ok(());
+    }
+    match app.transform(&[], None).await {
+        Ok(_) => Err(retry_soon("The app could not check this client's queries again.")),
+        Err(error) if error.denies_access() => Err(error),
+        Err(_) => Ok(()),
     }
 }

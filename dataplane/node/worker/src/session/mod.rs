@@ -3,6 +3,7 @@
 
 mod admission;
 mod authorizer;
+mod pace;
 mod pusher;
 mod reader;
 mod upgrade;
@@ -10,14 +11,15 @@ mod wire;
 
 use std::convert::Infallible;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use http::HeaderMap;
+pub(crate) use pace::ConnectionPace;
 use syncline_protocol::connect::Connect;
 use syncline_protocol::cookie::Cookie;
 use syncline_protocol::down::{self, Error, Kind};
 use tokio::sync::{mpsc, oneshot, watch};
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{sleep, timeout};
 pub(crate) use upgrade::{connect, socket_options};
 
 use self::reader::Reader;
@@ -31,9 +33,6 @@ use crate::{Shared, clock};
 /// [`Wire::let_greeting_land`]. The client allows ten seconds.
 const GREETING_DELAY: Duration = Duration::from_secs(3);
 const INIT_TIMEOUT: Duration = Duration::from_secs(30);
-/// The stock client batches its changes of queries to one every 10 ms.
-const REQUEST_SPACING: Duration = Duration::from_millis(10);
-const REQUEST_BURST: u32 = 100;
 /// A drain hands over this many clients a second, or all of them within `LONGEST_DRAIN`.
 const DRAINED_PER_SECOND: f64 = 500.0;
 const LONGEST_DRAIN: Duration = Duration::from_secs(15);
@@ -124,13 +123,11 @@ fn greeting_delay(connect: &Connect) -> Duration {
     if connect.init.is_none() || is_from_zero_cache { Duration::ZERO } else { GREETING_DELAY }
 }
 
-/// Paces a client's requests, so that one in a loop cannot keep the hub from the others.
 async fn forward(member: &Member, mut requests: mpsc::Receiver<Request>) {
     let mut paid_until = Instant::now();
     while let Some(request) = requests.recv().await {
-        let now = Instant::now();
-        paid_until = paid_until.max(now) + REQUEST_SPACING;
-        if let Some(wait) = (paid_until - now).checked_sub(REQUEST_SPACING * REQUEST_BURST) {
+        let wait = pace::REQUESTS.book(&mut paid_until, Instant::now());
+        if !wait.is_zero() {
             sleep(wait).await;
         }
         member.send(request).await;
@@ -146,7 +143,10 @@ async fn write(
     match message {
         Outgoing::Frame(frame) => wire.send(frame).await,
         Outgoing::Close { error, after } => {
-            sleep(after).await;
+            if !after.is_zero() {
+                wire.delivered().await?;
+                sleep(after).await;
+            }
             Err(Ending::Refused(*error))
         }
         Outgoing::Poke { poke, committed_at } => {

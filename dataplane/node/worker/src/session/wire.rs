@@ -11,6 +11,7 @@ use hyper::upgrade::Upgraded;
 use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
 use syncline_protocol::down::Error;
+use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 use yawc::close::CloseCode;
 use yawc::frame::{Frame, OpCode};
@@ -48,6 +49,7 @@ pub(super) struct Wire<'a> {
     turn: tokio::sync::Mutex<()>,
     mid_message: AtomicBool,
     active: AtomicBool,
+    pong: Notify,
     /// Set from `connected` until the client is next heard from.
     greeted_at: Mutex<Option<Instant>>,
     sent_bytes: &'a Counter,
@@ -60,6 +62,7 @@ impl<'a> Wire<'a> {
             turn: Default::default(),
             mid_message: false.into(),
             active: true.into(),
+            pong: Notify::new(),
             greeted_at: Mutex::default(),
             sent_bytes,
         }
@@ -72,6 +75,7 @@ impl<'a> Wire<'a> {
             self.active.store(true, Relaxed);
             match frame {
                 Ok(frame) if frame.opcode() == OpCode::Close => return Err(Ending::Gone),
+                Ok(frame) if frame.opcode() == OpCode::Pong => self.pong.notify_waiters(),
                 Ok(frame) if frame.opcode().is_control() => {}
                 Ok(frame) => {
                     *self.greeted_at.lock() = None;
@@ -117,6 +121,14 @@ impl<'a> Wire<'a> {
 
     pub async fn flush(&self) -> Result<(), Ending> {
         self.progress(poll_fn(|cx| self.socket.lock().poll_flush_unpin(cx))).await
+    }
+
+    /// Waits until the client has received all that was sent, which buffers may still hold.
+    pub async fn delivered(&self) -> Result<(), Ending> {
+        let pong = self.pong.notified();
+        self.put(Frame::ping("")).await?;
+        self.flush().await?;
+        timeout(SILENCE_TIMEOUT, pong).await.map_err(|_| Ending::Gone)
     }
 
     pub async fn close(&self, code: CloseCode) {
