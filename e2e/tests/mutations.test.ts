@@ -75,6 +75,20 @@ describe('mutations', SIDE_BY_SIDE, () => {
     assert.deepEqual(await db.column('select "clientID" from zero_0.clients'), ['gone']);
   });
 
+  // The stock client reports a mutation as a success if its id arrives while it is still acting on `connected`.
+  test("a result for a connecting client's own mutation waits until that client is heard from", async t => {
+    const {db, connectRaw} = await startStack(t);
+    await db.sql(`insert into zero_0.clients values ('group', 'tab', 1);
+      insert into zero_0.mutations values ('group', 'tab', 1, '{"error": "app"}')`);
+    const sibling = await connectRaw({clientGroupID: 'group'});
+    await sibling.poke(({results}) => results.length > 0);
+    const tab = await connectRaw({clientGroupID: 'group', clientID: 'tab'});
+    const {timestamp} = await tab.first('connected');
+    await tab.poke(({results}) => results.length > 0);
+    // This one stays silent. A slow machine only makes the gap longer.
+    assert.ok(Date.now() - timestamp > 3000);
+  });
+
   test("two tabs push one client's mutations, and each runs once", async t => {
     const {db, connectRaw} = await startStack(t);
     const tabs = [await connectRaw({clientGroupID: 'group'}), await connectRaw({clientGroupID: 'group'})];

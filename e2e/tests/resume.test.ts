@@ -132,6 +132,18 @@ describe('resume', SIDE_BY_SIDE, () => {
     assert.ok(reset.cookie > reset.baseCookie);
   });
 
+  test('a tab that is reported closed before its socket ends releases its queries when it does', async t => {
+    const {connectRaw} = await startStack(t, {sql: `insert into tasks (id) values ('a')`});
+    const staying = await connectRaw({clientGroupID: 'group'});
+    const init = {desiredQueriesPatch: [desire(allTasks, 0)]};
+    const leaving = await connectRaw({clientGroupID: 'group', clientID: 'leaving', init});
+    await staying.got(allTasks);
+    staying.send('deleteClients', {clientIDs: ['leaving']});
+    await staying.first('deleteClients');
+    await leaving.close();
+    await staying.poke(({rows}) => rows.some(({op}) => op === 'del'));
+  });
+
   test("an idle client's cookie is advanced, so that it stays within the history", async t => {
     const {db, connectRaw} = await startStack(t, {env: {SYNCLINE_HISTORY_HOURS: '0.005'}});
     const client = await connectRaw({queries: [allTasks]});

@@ -96,6 +96,8 @@ pub(super) struct Connection {
     pub next_authorization: Occasion,
     pub trace: Option<String>,
     pub refresh: Refresh,
+    /// Whether another tab says that this one has closed, which may be before its socket does.
+    pub reported_closed: bool,
 }
 
 /// What a client has once it has applied all its pokes.
@@ -177,6 +179,18 @@ impl Group {
 
     pub fn connection(&mut self, id: ConnectionId) -> Option<&mut Connection> {
         self.connections.iter_mut().find(|connection| connection.id == id)
+    }
+
+    /// Releases the queries of tabs that have closed. One that is still connected keeps its own
+    /// until its socket ends.
+    pub fn report_closed(&mut self, is_closed: impl Fn(&str) -> bool, now: Millis) {
+        let mut connected = HashSet::new();
+        for connection in &mut self.connections {
+            connection.reported_closed |= is_closed(&connection.client);
+            connected.insert(&*connection.client);
+        }
+        self.desires
+            .release_clients(|client| is_closed(client) && !connected.contains(client), now);
     }
 
     /// The queries that clients asked for.

@@ -47,6 +47,7 @@ impl Hub {
             next_authorization: Occasion::Join,
             trace: None,
             refresh: Refresh::NotAsked,
+            reported_closed: false,
         });
         self.group_of.insert(connection, id);
         let turn = group.push_turn.clone();
@@ -55,9 +56,8 @@ impl Hub {
         let mut patch = init.desired_queries_patch;
         patch.0.insert(0, QueryOp::Clear);
         if let Some(active) = init.active_clients {
-            let connected = group.connections.iter().map(|connection| &connection.client);
-            let active: HashSet<&str> = active.0.iter().chain(connected).map(|id| &**id).collect();
-            group.desires.release_clients(|client| !active.contains(client), now);
+            let active: HashSet<&str> = active.0.iter().chain([&client]).map(|id| &**id).collect();
+            group.report_closed(|client| !active.contains(client), now);
         }
         let change =
             ChangeDesiredQueries { desired_queries_patch: patch, traceparent: init.traceparent };
@@ -119,9 +119,8 @@ impl Hub {
             return;
         }
         let group = &mut self.groups[id];
-        let mut gone: HashSet<&str> = clients.iter().map(|client| &**client).collect();
-        group.connections.iter().for_each(|connection| _ = gone.remove(&*connection.client));
-        group.desires.release_clients(|client| gone.contains(client), clock::now());
+        let gone: HashSet<&str> = clients.iter().map(|client| &**client).collect();
+        group.report_closed(|client| gone.contains(client), clock::now());
         let connections: Vec<ConnectionId> = group.connections.iter().map(|c| c.id).collect();
         self.reconcile(id);
         let acknowledgement = down::clients_deleted(clients);
@@ -177,7 +176,12 @@ impl Hub {
     /// An empty group stays until it is next flushed, so its id remains good meanwhile.
     pub(super) fn remove_connection(&mut self, id: GroupId, connection: ConnectionId) {
         let group = &mut self.groups[id];
-        group.connections.retain(|other| other.id != connection);
+        let left = group.connections.extract_if(.., |other| other.id == connection).next();
+        if let Some(tab) = left.filter(|tab| tab.reported_closed)
+            && group.connections.iter().all(|other| other.client != tab.client)
+        {
+            group.desires.release_clients(|client| client == &*tab.client, clock::now());
+        }
         for subscription in group.subscriptions.values_mut() {
             subscription.asked_by.take_if(|asker| *asker == connection);
         }

@@ -97,9 +97,17 @@ pub(crate) enum Job {
 }
 
 pub(crate) enum Outgoing {
-    Poke { poke: Box<Poke>, committed_at: Option<SystemTime> },
+    Poke {
+        poke: Box<Poke>,
+        committed_at: Option<SystemTime>,
+        /// Whether it has the result of one of this client's own mutations.
+        settles_mutation: bool,
+    },
     Frame(String),
-    Close { error: Box<Error>, after: Duration },
+    Close {
+        error: Box<Error>,
+        after: Duration,
+    },
 }
 
 /// Whether a poke is being written, and whether the hub has another in mind. At most one is ever

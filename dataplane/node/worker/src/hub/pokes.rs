@@ -6,7 +6,7 @@ use std::time::Duration;
 use syncline_protocol::cookie::Cookie;
 use syncline_protocol::down::{Error, Kind};
 use syncline_protocol::poke::{Patch, Poke};
-use syncline_query::{Channel, Mismatch, RowPatch};
+use syncline_query::{Channel, Mismatch, RowPatch, Value};
 
 use super::Hub;
 use super::arrival::{Welcome, went_backwards};
@@ -109,7 +109,7 @@ impl Hub {
         }
 
         let Group { connections, key, sequence, .. } = &mut self.groups[id];
-        let Connection { sent, identity, peer, id: connection, .. } = &mut connections[at];
+        let Connection { sent, identity, peer, id: connection, client, .. } = &mut connections[at];
         let mut cookie = Cookie {
             sequence: *sequence,
             mutations: sent.mutations,
@@ -127,6 +127,7 @@ impl Hub {
         let follows_a_commit = !is_first && got.is_empty() && !patches.is_empty();
         (sent.sequence, sent.record, sent.pokes) = (*sequence, record, sent.pokes + 1);
 
+        let settles_mutation = patches.iter().any(|patch| is_result_for(patch, client));
         let share =
             |patch| if is_first { Arc::new(Patch::from(patch)) } else { share(patch, shared) };
         let patches = patches.into_iter().map(share).collect();
@@ -139,7 +140,7 @@ impl Hub {
             patches,
         });
         let committed_at = self.engine.head.committed_at.filter(|_| follows_a_commit);
-        let mut stays = peer.send(Outgoing::Poke { poke, committed_at });
+        let mut stays = peer.send(Outgoing::Poke { poke, committed_at, settles_mutation });
         if welcome.reconnect {
             let error =
                 Error::retry(Kind::Rehome, "Connect again to list all queries.", Duration::ZERO);
@@ -205,6 +206,11 @@ fn moves_mutation_ids(patches: &[RowPatch]) -> Result<bool, Error> {
         }
     }
     Ok(moves)
+}
+
+fn is_result_for(patch: &RowPatch, client: &str) -> bool {
+    matches!(patch, RowPatch::Put { row, .. }
+        if row.view.channel == Channel::MutationResults && row.get("clientID") == Value::Text(client))
 }
 
 fn share(patch: RowPatch, shared: &mut SharedPatches) -> Arc<Patch> {

@@ -32,6 +32,9 @@ use crate::{Shared, clock};
 /// `connected` waits this long for the first poke, so that a refusal can come in its place; see
 /// [`Wire::let_greeting_land`]. The client allows ten seconds.
 const GREETING_DELAY: Duration = Duration::from_secs(3);
+/// A mutation whose id overtakes `connected` is reported as a success, whatever its result. A
+/// client that still waits for one pushes it again at once, which ends this delay.
+const RESULT_DELAY: Duration = Duration::from_secs(4);
 const INIT_TIMEOUT: Duration = Duration::from_secs(30);
 /// A drain hands over this many clients a second, or all of them within `LONGEST_DRAIN`.
 const DRAINED_PER_SECOND: f64 = 500.0;
@@ -149,7 +152,10 @@ async fn write(
             }
             Err(Ending::Refused(*error))
         }
-        Outgoing::Poke { poke, committed_at } => {
+        Outgoing::Poke { poke, committed_at, settles_mutation } => {
+            if settles_mutation {
+                wire.let_greeting_land(RESULT_DELAY).await;
+            }
             for (position, frame) in poke.into_frames().enumerate() {
                 wire.queue(frame).await?;
                 // A fast link never makes us wait, so a long poke gives way by itself.

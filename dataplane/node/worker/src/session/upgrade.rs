@@ -17,7 +17,7 @@ use tokio::time::timeout;
 use yawc::close::CloseCode;
 use yawc::{DeflatePool, Options, Role, WebSocket};
 
-use super::wire::{Ending, Wire};
+use super::wire::{Ending, GREETING_TIME, Wire};
 use crate::{Config, Shared};
 
 /// How long a closing socket may take to hear why.
@@ -105,7 +105,7 @@ async fn say_why(shared: &Shared, wire: &Wire<'_>, ending: &Ending) {
         Ending::Refused(error) => {
             tracing::debug!(kind = ?error.kind, "closing a connection");
             shared.metrics.count_error(format!("{:?}", error.kind));
-            wire.let_greeting_land().await;
+            wire.let_greeting_land(GREETING_TIME).await;
             // After half a message, only a close frame is still valid.
             if !wire.is_mid_message() {
                 let _ = wire.queue(error.frame()).await;

@@ -12,7 +12,7 @@ use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
 use syncline_protocol::down::Error;
 use tokio::sync::Notify;
-use tokio::time::{Instant, sleep, sleep_until, timeout};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
 use yawc::close::CloseCode;
 use yawc::frame::{Frame, OpCode};
 use yawc::{WebSocket, WebSocketError};
@@ -23,6 +23,7 @@ use crate::metrics::Counter;
 const STALL_TIMEOUT: Duration = Duration::from_secs(30);
 /// Clients ping after five seconds, but a browser may hold a hidden tab's timers for a minute.
 const SILENCE_TIMEOUT: Duration = Duration::from_secs(90);
+/// An error that overtakes `connected` is overwritten, and the client never retries.
 pub(super) const GREETING_TIME: Duration = Duration::from_secs(1);
 /// A large frame is written in pieces, so that a slow link is not taken for a stalled one.
 const FRAGMENT_BYTES: usize = 256 << 10;
@@ -50,6 +51,7 @@ pub(super) struct Wire<'a> {
     mid_message: AtomicBool,
     active: AtomicBool,
     pong: Notify,
+    heard: Notify,
     /// Set from `connected` until the client is next heard from.
     greeted_at: Mutex<Option<Instant>>,
     sent_bytes: &'a Counter,
@@ -63,6 +65,7 @@ impl<'a> Wire<'a> {
             mid_message: false.into(),
             active: true.into(),
             pong: Notify::new(),
+            heard: Notify::new(),
             greeted_at: Mutex::default(),
             sent_bytes,
         }
@@ -78,7 +81,9 @@ impl<'a> Wire<'a> {
                 Ok(frame) if frame.opcode() == OpCode::Pong => self.pong.notify_waiters(),
                 Ok(frame) if frame.opcode().is_control() => {}
                 Ok(frame) => {
-                    *self.greeted_at.lock() = None;
+                    if self.greeted_at.lock().take().is_some() {
+                        self.heard.notify_waiters();
+                    }
                     return Ok(frame.into_payload());
                 }
                 Err(WebSocketError::FrameTooLarge) => return Err(Ending::FrameTooLarge),
@@ -92,12 +97,13 @@ impl<'a> Wire<'a> {
         self.queue(connected).await
     }
 
-    /// The stock client handles `connected` asynchronously. An error that overtakes it is
-    /// overwritten, which leaves the client waiting on a closed socket and never retrying.
-    pub async fn let_greeting_land(&self) {
+    /// The stock client handles `connected` asynchronously, and mishandles some messages that
+    /// overtake it. This waits until it is heard from, or `patience` after the greeting.
+    pub async fn let_greeting_land(&self, patience: Duration) {
+        let heard = self.heard.notified();
         let greeted_at = *self.greeted_at.lock();
         if let (Some(at), Ok(())) = (greeted_at, self.flush().await) {
-            sleep_until(at + GREETING_TIME).await;
+            let _ = timeout_at(at + patience, heard).await;
         }
     }
 
