@@ -1,7 +1,7 @@
 SHELL := /bin/bash
 export PATH := $(CURDIR)/.tools/bin:$(PATH)
 .NOTPARALLEL:
-.PHONY: dev test lint format rust-test e2e kubernetes dev-tools test-tools
+.PHONY: dev test lint format rust-test e2e clients kubernetes dev-tools test-tools
 
 # Runs Syncline and the example chat on this machine.
 dev: dev-tools
@@ -9,7 +9,7 @@ dev: dev-tools
 	@exec node examples/chat/dev/main.ts
 
 # Runs every check and every test.
-test: lint rust-test e2e kubernetes
+test: lint rust-test e2e
 
 lint: test-tools
 	cargo fmt --all --check
@@ -27,8 +27,10 @@ rust-test: test-tools
 	SYNCLINE_PG_BIN=$(CURDIR)/.tools/postgres-15/bin cargo test --locked --workspace
 	SYNCLINE_PG_BIN=$(CURDIR)/.tools/postgres-18/bin node scripts/test-crates.ts syncline-upstream syncline-coordinator
 
+e2e: clients kubernetes
+
 # With --tests, Cargo picks the features that `cargo test` does, so nothing is compiled twice.
-e2e: test-tools
+clients: test-tools
 	cargo build --locked --workspace --bins --tests
 	SYNCLINE_PG_BIN=$(CURDIR)/.tools/postgres-15/bin npm test --workspace e2e
 

@@ -10,6 +10,8 @@ image:
 # Without a url, the operator serves only the SyncCluster objects that you write.
 controlPlane:
   url: ""
+  # Allows an http:// url. Passwords and keys then travel unencrypted.
+  insecure: false
   # Works once. The operator then keeps a key of its own in the Secret syncline-agent.
   enrolmentToken: ""
   # An http:// or https:// proxy, with credentials if it needs them.
@@ -18,11 +20,15 @@ controlPlane:
   caBundle: ""
 
 # What the control plane's clusters may name. An empty list allows nothing. A region has no lists.
+# Removing an entry pauses the clusters that use it.
 allow:
   # Secrets in this namespace, for upstream_secret and domains' certificates.
   secrets: []
   # Hosts of the app's endpoints and web origins, such as api.example.com or "*.example.com".
+  # With https:// in front, the host is allowed over HTTPS only.
   hosts: []
+  # Headers that may pass from clients, or from their connection requests, to the app.
+  headers: []
   # Custom domains.
   domains: []
 

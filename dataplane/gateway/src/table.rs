@@ -27,8 +27,9 @@ impl Table {
         self.0.lock().routes.clone()
     }
 
-    /// By host name, else by `base`, the first path segment. A cluster with host names is not
-    /// found by path, so that tenants who must not share an origin never do.
+    /// A cluster with host names is found only by name, and its names lead to no other, so that
+    /// tenants who must not share an origin never do. Among the rest `base`, the first path segment,
+    /// wins over a domain, which may be the host that they all share.
     pub fn find(&self, request: &Request, base: Option<&str>) -> Option<(ClusterId, Route)> {
         let Index { routes, by_host } = &mut *self.0.lock();
         let routes = routes.borrow_and_update();
@@ -40,10 +41,11 @@ impl Table {
             };
             *by_host = names(|route| &route.domains).chain(names(|route| &route.hosts)).collect();
         }
-        let found = match host(request).and_then(|host| by_host.get(&host)) {
-            Some(id) => routes.get_key_value(id),
-            None => routes.get_key_value(base?).filter(|(_, route)| route.hosts.is_empty()),
-        };
+        let named = host(request).and_then(|host| routes.get_key_value(by_host.get(&host)?));
+        let found = named
+            .filter(|(_, route)| !route.hosts.is_empty())
+            .or_else(|| routes.get_key_value(base?).filter(|(_, route)| route.hosts.is_empty()))
+            .or(named);
         found.map(|(id, route)| (id.clone(), route.clone()))
     }
 }
@@ -55,4 +57,28 @@ fn host(request: &Request) -> Option<String> {
 
 pub fn canonical(host: &str) -> String {
     host.trim().trim_end_matches('.').to_ascii_lowercase()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_domain_does_not_capture_clusters_that_are_reached_by_path() {
+        let routes = [
+            ("greedy", Route { domains: vec!["sync.test".into()], ..Route::default() }),
+            ("shop", Route::default()),
+            ("apart", Route { hosts: vec!["apart.test".into()], ..Route::default() }),
+        ];
+        let routes = routes.map(|(id, route)| (id.to_owned().try_into().unwrap(), route));
+        let (_sender, routes) = watch::channel(routes.into_iter().collect());
+        let table = Table::new(routes);
+        let request =
+            Request::builder().header(HOST, "sync.test").body(Default::default()).unwrap();
+        let find = |base| table.find(&request, base).unwrap().0;
+        assert_eq!(find(Some("shop")).as_str(), "shop");
+        for base in [None, Some("greedy"), Some("unknown"), Some("apart")] {
+            assert_eq!(find(base).as_str(), "greedy");
+        }
+    }
 }

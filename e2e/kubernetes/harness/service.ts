@@ -39,10 +39,11 @@ export async function installService(t) {
   const urlTemplate = `https://{id}.eu1.syncline.test:${port}`;
   const staff = ['staff', 'location', 'eu1', '--jurisdiction=eu', `--url-template=${urlTemplate}`];
   const printed = await control.kubectl(['exec', 'deployment/syncline-api', '--', 'syncline', ...staff]);
+  const enrolmentToken = printed.trim().split(/\s/).at(-1);
   await region.helm('install', 'syncline-operator', {
     ...common,
     ingress: {...common.ingress, clusterIssuer: 'absent'},
-    controlPlane: {url: 'http://syncline-api.control', enrolmentToken: printed.trim().split(/\s/).at(-1)},
+    controlPlane: {url: 'http://syncline-api.control', insecure: true, enrolmentToken},
     region: {enabled: true, allowedRanges: [`${HOST}/32`]},
     gateway: {urlTemplate, replicas: 1, service: SERVICE},
   });

@@ -27,4 +27,5 @@ export async function charts() {
     await assert.rejects(render(name, {image: {}}), /repository/);
   }
   await assert.rejects(render('syncline-operator', {region: {enabled: true}}), /must not share an origin/);
+  await assert.rejects(render('syncline-operator', {controlPlane: {url: 'http://api.test'}}), /controlPlane\.insecure/);
 }

@@ -8,6 +8,7 @@ import {defer, listen} from '../../harness/scope.ts';
 import {settles} from '../harness/kubernetes.ts';
 
 const DOMAIN = 'sync.shop.test';
+const ISSUER = 'cert-manager.io/cluster-issuer';
 
 export async function customDomain(t, {org, region, dns, port, certificate, tls}, {app, db, cluster}) {
   const pages = await tabPages();
@@ -34,8 +35,10 @@ export async function customDomain(t, {org, region, dns, port, certificate, tls}
 
   dns.records[record.name] = ['unrelated', record.value];
   const {metadata, spec} = await settles(async () => (await ingresses())[0] ?? assert.fail('There is no Ingress.'));
+  assert.equal(metadata.annotations[ISSUER], 'absent');
+  await region.patch(`ingress/${metadata.name}`, {metadata: {annotations: {[ISSUER]: 'drifted'}}});
+  await settles(async () => assert.equal((await ingresses())[0].metadata.annotations[ISSUER], 'absent'));
   // What cert-manager would do.
-  assert.equal(metadata.annotations['cert-manager.io/cluster-issuer'], 'absent');
   await region.secret(spec.tls[0].secretName, tls, 'kubernetes.io/tls');
   const cacheURL = `https://${DOMAIN}:${port}`;
   await eventually(async () => assert.equal((await fetch(`${cacheURL}/${cluster.id}`)).status, 200));

@@ -45,6 +45,7 @@ export async function standalone(t) {
     await assert.rejects(write({workers: {min: 3, max: 2}}), /must not exceed/);
     await assert.rejects(write({storageGiB: 1}), /not shrink/);
     await assert.rejects(write({appId: 'other'}), /cannot change/);
+    for (const historyHours of [0, 87_660]) await assert.rejects(write({historyHours}), /historyHours/);
   });
 
   await t.test('an upgraded operator repairs drift, and changes nothing else', async () => {

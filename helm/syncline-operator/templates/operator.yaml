@@ -1,6 +1,9 @@
 {{- $operator := dict "root" $ "component" "operator" }}
 {{- $settings := dict "SYNCLINE_OPERATOR_SETTINGS" (include "location.settings" .) }}
 {{- with .Values.controlPlane }}
+{{- if and (hasPrefix "http://" .url) (not .insecure) }}
+{{- fail "controlPlane.url must start with https://, because passwords and keys travel there. On a network that you trust, set controlPlane.insecure=true." }}
+{{- end }}
 {{- range $name, $value := dict "SYNCLINE_API_URL" .url "SYNCLINE_ENROLMENT_TOKEN" .enrolmentToken "SYNCLINE_PROXY_URL" .proxyUrl "SYNCLINE_CA_BUNDLE" .caBundle }}
 {{- if $value }}{{ $_ := set $settings $name $value }}{{ end }}
 {{- end }}

@@ -148,10 +148,12 @@ where
     K::DynamicType: Eq + std::hash::Hash + Clone + Send + Sync,
 {
     let path = api.resource_url().to_owned();
+    // An Ingress is configured by its annotations, so a change to them is drift.
+    let is_ingress = path.ends_with("/ingresses");
     let events = watcher(api, which).default_backoff().modify(move |object| {
         object.meta_mut().managed_fields = None;
         // kubectl keeps a copy of the whole object in one, a Secret's values included.
-        object.annotations_mut().retain(|key, _| key.starts_with("syncline.dev/"));
+        object.annotations_mut().retain(|key, _| is_ingress || key.starts_with("syncline.dev/"));
         trim(object);
     });
     events.reflect(writer).touched_objects().filter_map(move |object| {

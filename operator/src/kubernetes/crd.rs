@@ -65,7 +65,8 @@ pub struct Spec {
     pub publications: Vec<String>,
     /// How long a client can be away and still resume without a full download.
     #[serde(default = "default_history_hours")]
-    #[schemars(with = "i32", range(min = 0, max = 1000000))]
+    // Nodes refuse a duration of nothing, or of ten years or more.
+    #[schemars(with = "i32", range(min = 1, max = 87659))]
     pub history_hours: u32,
     /// The web origins, such as `https://app.example.com`, whose cookies may be forwarded.
     #[serde(default)]

@@ -3,14 +3,19 @@
 use serde::Deserialize;
 use syncline_model::cluster::ClusterSpec;
 
+use crate::kubernetes::crd::SyncCluster;
+
 /// An empty list allows nothing. A host may be `*.example.com`.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct AllowLists {
     /// For `upstream_secret` and domains' certificates.
     pub secrets: Vec<String>,
-    /// Of the app's endpoints, which decide who reads which rows, and of its web origins.
+    /// Of the app's endpoints, which decide who reads which rows, and of its web origins. One that
+    /// starts with `https://` allows no other scheme.
     pub hosts: Vec<String>,
+    /// That may pass from a client, or from its connection request, to the app.
+    pub headers: Vec<String>,
     /// That clusters may be served at.
     pub domains: Vec<String>,
 }
@@ -29,17 +34,39 @@ impl AllowLists {
         for url in
             [&spec.query_url, &spec.mutate_url].into_iter().chain(patterns).chain(&spec.origins)
         {
-            let host = plain_host(url).ok_or_else(|| {
+            let (scheme, host) = scheme_and_host(url).ok_or_else(|| {
                 format!("This location takes only URLs with a plain host, so not {url}.")
             })?;
-            if !is_listed(&self.hosts, host) {
-                return Err(refusal("the host", host, "hosts"));
+            if !self.hosts.iter().any(|entry| match entry.strip_prefix("https://") {
+                Some(entry) => scheme == "https" && covers(entry, host),
+                None => covers(entry, host),
+            }) {
+                return Err(refusal("the host", &format!("{host} over {scheme}"), "hosts"));
             }
         }
-        match spec.domains.iter().find(|domain| !is_listed(&self.domains, &domain.name)) {
+        let headers = [
+            &spec.query_allowed_client_headers,
+            &spec.query_allowed_request_headers,
+            &spec.mutate_allowed_client_headers,
+            &spec.mutate_allowed_request_headers,
+        ];
+        for name in headers.into_iter().flatten() {
+            if !self.headers.iter().any(|entry| entry.eq_ignore_ascii_case(name)) {
+                return Err(refusal("the header", name, "headers"));
+            }
+        }
+        let is_listed = |name| self.domains.iter().any(|entry| covers(entry, name));
+        match spec.domains.iter().find(|domain| !is_listed(&domain.name)) {
             Some(domain) => Err(refusal("the domain", &domain.name, "domains")),
             None => Ok(upstream),
         }
+    }
+
+    /// Whether the agent wrote the cluster, and it runs with something that is no longer listed.
+    pub fn revokes(&self, cluster: &SyncCluster) -> bool {
+        cluster.control_generation().is_some()
+            && !cluster.spec.paused
+            && self.check(&cluster.spec.to_model()).is_err()
     }
 }
 
@@ -51,7 +78,7 @@ fn refusal(what: &str, name: &str, list: &str) -> String {
 
 /// Stricter than a URL parser, because workers also read the text as a list and as a URL pattern,
 /// and every reading must find the same host.
-fn plain_host(url: &str) -> Option<&str> {
+fn scheme_and_host(url: &str) -> Option<(&str, &str)> {
     let (scheme, rest) = url.split_once("://")?;
     let authority = rest.split('/').next()?;
     let (host, port) = authority.split_once(':').unwrap_or((authority, "0"));
@@ -61,17 +88,15 @@ fn plain_host(url: &str) -> Option<&str> {
         && port.bytes().all(|byte| byte.is_ascii_digit())
         && !name.is_empty()
         && url.bytes().all(|byte| byte.is_ascii_graphic() && byte != b',');
-    is_plain.then_some(host)
+    is_plain.then_some((scheme, host))
 }
 
-fn is_listed(list: &[String], host: &str) -> bool {
-    let host = host.to_ascii_lowercase();
-    list.iter().map(|entry| entry.to_ascii_lowercase()).any(|entry| {
-        match entry.strip_prefix("*.") {
-            Some(parent) => host.strip_suffix(parent).is_some_and(|rest| rest.ends_with('.')),
-            None => host == entry,
-        }
-    })
+fn covers(entry: &str, host: &str) -> bool {
+    let (entry, host) = (entry.to_ascii_lowercase(), host.to_ascii_lowercase());
+    match entry.strip_prefix("*.") {
+        Some(parent) => host.strip_suffix(parent).is_some_and(|rest| rest.ends_with('.')),
+        None => host == entry,
+    }
 }
 
 #[cfg(test)]
@@ -79,11 +104,17 @@ mod tests {
     use syncline_model::cluster::Domain;
 
     use super::*;
+    use crate::kubernetes::crd::GENERATION;
 
     fn check(change: impl FnOnce(&mut ClusterSpec)) -> Result<(), String> {
         let lists = AllowLists {
             secrets: vec!["database".into()],
-            hosts: vec!["api.app.test".into(), "*.preview.test".into()],
+            hosts: vec![
+                "api.app.test".into(),
+                "*.preview.test".into(),
+                "https://*.tls.test".into(),
+            ],
+            headers: vec!["X-Locale".into()],
             domains: vec!["sync.app.test".into()],
         };
         let mut spec = ClusterSpec {
@@ -123,6 +154,40 @@ mod tests {
         for url in ["https://*.preview.test/api/*", "https://pr-1.preview.test:8443"] {
             assert_eq!(check(|spec| spec.query_url_patterns.push(url.into())), Ok(()));
         }
+    }
+
+    #[test]
+    fn a_host_listed_with_https_allows_no_other_scheme() {
+        assert_eq!(check(|spec| spec.query_url = "https://api.tls.test/query".into()), Ok(()));
+        let plain = check(|spec| spec.query_url = "http://api.tls.test/query".into());
+        assert!(plain.unwrap_err().contains("api.tls.test over http."));
+    }
+
+    #[test]
+    fn headers_must_be_listed() {
+        let lists: [fn(&mut ClusterSpec) -> &mut Vec<String>; 4] = [
+            |spec| &mut spec.query_allowed_client_headers,
+            |spec| &mut spec.query_allowed_request_headers,
+            |spec| &mut spec.mutate_allowed_client_headers,
+            |spec| &mut spec.mutate_allowed_request_headers,
+        ];
+        for list in lists {
+            assert_eq!(check(|spec| list(spec).push("x-locale".into())), Ok(()));
+            let other = check(|spec| list(spec).push("x-user".into()));
+            assert!(other.unwrap_err().contains("allow.headers"));
+        }
+    }
+
+    #[test]
+    fn narrower_lists_revoke_only_the_agents_running_clusters() {
+        let narrow = AllowLists { secrets: vec!["database".into()], ..Default::default() };
+        let wide = AllowLists { hosts: vec!["app.test".into()], ..narrow.clone() };
+        let mut cluster = SyncCluster::example();
+        assert!(!narrow.revokes(&cluster));
+        cluster.metadata.annotations = Some([(GENERATION.into(), "1".into())].into());
+        assert!(narrow.revokes(&cluster) && !wide.revokes(&cluster));
+        cluster.spec.paused = true;
+        assert!(!narrow.revokes(&cluster));
     }
 
     #[test]

@@ -4,6 +4,7 @@ use k8s_openapi::api::core::v1::ConfigMap;
 use kube::api::{DeleteParams, ObjectMeta, Patch, PatchParams};
 use kube::runtime::reflector::ObjectRef;
 use kube::{Api, ResourceExt};
+use serde_json::json;
 use syncline_model::agent::{DesiredCluster, Observed};
 use syncline_model::cluster::{ClusterStatus, Phase};
 use tokio::time::Instant;
@@ -129,13 +130,31 @@ impl Wish {
         api: &Api<SyncCluster>,
         namespace: &str,
     ) -> Result<State, Refusal> {
-        let DesiredCluster { id, spec, generation, .. } = &self.desired;
-        let (client, settings) = (&context.config.client, &context.config.settings);
-        if api.get_opt(id.as_str()).await?.is_some_and(|live| live.control_generation().is_none()) {
+        let live = api.get_opt(self.desired.id.as_str()).await?;
+        if live.as_ref().is_some_and(|live| live.control_generation().is_none()) {
             let reason =
                 "The location has a SyncCluster of this name that is not the control plane's.";
             return Err(Refusal::Policy(reason.into()));
         }
+        let outcome = self.write_spec(context, api, namespace).await;
+        // A pause goes through even when the rest does not.
+        if outcome.is_err()
+            && self.desired.spec.paused
+            && let Some(live) = live.filter(|live| !live.spec.paused)
+        {
+            pause(context, &live).await?;
+        }
+        outcome
+    }
+
+    async fn write_spec(
+        &self,
+        context: &Context,
+        api: &Api<SyncCluster>,
+        namespace: &str,
+    ) -> Result<State, Refusal> {
+        let DesiredCluster { id, spec, generation, .. } = &self.desired;
+        let (client, settings) = (&context.config.client, &context.config.settings);
         let (upstream_secret, secret_version) = match settings.region {
             Some(_) => {
                 let secret = self.upstream_secret(namespace);
@@ -194,4 +213,31 @@ impl Wish {
         context.report(id, Observed::Removed { leftovers });
         Ok(State::Removed)
     }
+}
+
+/// Goes by the live objects, so that a control plane cannot keep one running by not mentioning it.
+pub async fn pause_revoked(context: &Context) {
+    let settings = &context.config.settings;
+    if settings.region.is_some() {
+        return;
+    }
+    let clusters = context.cache.clusters.state();
+    for cluster in clusters.iter().filter(|cluster| settings.allow.revokes(cluster)) {
+        let id = cluster.name_any();
+        match pause(context, cluster).await {
+            Ok(()) => tracing::warn!(%id, "paused, because the allow-lists no longer cover it"),
+            Err(error) => tracing::warn!(%id, error = describe(&error), "cannot pause a cluster"),
+        }
+    }
+}
+
+/// Naming the version keeps it from pausing a spec that has since been put right.
+async fn pause(context: &Context, cluster: &SyncCluster) -> kube::Result<()> {
+    let namespace = cluster.namespace().unwrap_or_default();
+    let api = Api::<SyncCluster>::namespaced(context.config.client.clone(), &namespace);
+    let patch = Patch::Merge(json!({
+        "metadata": {"resourceVersion": cluster.metadata.resource_version},
+        "spec": {"paused": true},
+    }));
+    unless_absent(api.patch_metadata(&cluster.name_any(), &PatchParams::default(), &patch).await)
 }

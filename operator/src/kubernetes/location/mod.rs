@@ -96,5 +96,6 @@ async fn follow(context: &Context, mut news: UnboundedReceiver<DesiredCluster>) 
         let pursuits: Vec<_> = wishes.values_mut().map(|wish| wish.pursue(context)).collect();
         stream::iter(pursuits).for_each_concurrent(CONCURRENCY, |pursuit| pursuit).await;
         wishes.retain(|_, wish| !wish.is_removed());
+        desired::pause_revoked(context).await;
     }
 }

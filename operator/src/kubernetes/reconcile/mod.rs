@@ -11,7 +11,7 @@ mod write;
 use std::collections::HashMap;
 use std::convert::Infallible;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures_util::{StreamExt, stream};
 use kube::ResourceExt;
@@ -47,6 +47,8 @@ pub struct Memory {
     /// The uid of the last pod that was deleted for its revision.
     replaced: Option<String>,
     teardown: Option<release::Teardown>,
+    /// When a deletion first failed to clean the database.
+    first_failed_deletion: Option<Instant>,
     status: Option<Status>,
     failures: u32,
 }

@@ -7,7 +7,7 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::process::Stdio;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures_util::FutureExt;
 use k8s_openapi::api::core::v1::{self as core, Pod};
@@ -31,6 +31,9 @@ pub const LEFTOVERS: &str = "advice";
 /// After this long, a deletion no longer waits for pods or volumes, whose machine may be gone.
 const PATIENCE_SECONDS: i64 = 120;
 const PAUSE_RETRY: Duration = Duration::from_secs(30);
+/// How long a deletion tries again after a failed teardown, which outlasts a restart of Postgres.
+const DELETION_RETRIES: Duration = Duration::from_secs(60);
+const DELETION_RETRY: Duration = Duration::from_secs(5);
 
 pub enum Teardown {
     Running(AbortOnDropHandle<Result<(), String>>),
@@ -65,9 +68,14 @@ impl Pass<'_> {
         if !self.cluster.finalizers().iter().any(|name| name == FINALIZER) {
             return Ok(None);
         }
-        match self.release(true).await? {
-            Release::Pending => {
-                return Ok(Some(Outcome::new(Phase::Deleting, "Cleaning the database.", SOON)));
+        let give_up = has_retried_enough(self.memory.first_failed_deletion, Instant::now());
+        let cleaning =
+            |again| Ok(Some(Outcome::new(Phase::Deleting, "Cleaning the database.", again)));
+        match self.release(give_up).await? {
+            Release::Pending => return cleaning(SOON),
+            Release::Failed(_) if !give_up => {
+                self.memory.first_failed_deletion.get_or_insert_with(Instant::now);
+                return cleaning(DELETION_RETRY);
             }
             Release::Failed(advice) => self.announce(EventType::Warning, "Leftovers", advice).await,
             Release::Done => tracing::info!("removed"),
@@ -97,7 +105,10 @@ impl Pass<'_> {
             if !self.drop_all(Kind::PersistentVolumeClaim).await? {
                 return Ok(Release::Pending);
             }
-            if let Err(advice) = &outcome {
+            // The record is read as the outcome of a deletion. A move has its event.
+            if let Err(advice) = &outcome
+                && self.cluster.metadata.deletion_timestamp.is_some()
+            {
                 self.keep_advice(advice).await?;
             }
             if let Some(patch) = finalizer_patch(&record.metadata, false) {
@@ -182,6 +193,10 @@ impl Pass<'_> {
     }
 }
 
+fn has_retried_enough(first_failure: Option<Instant>, now: Instant) -> bool {
+    first_failure.is_some_and(|first| now.duration_since(first) >= DELETION_RETRIES)
+}
+
 /// The error is the SQL to run instead, if the command could say.
 async fn run_teardown(program: PathBuf, env: BTreeMap<String, Secret>) -> Result<(), String> {
     let mut command = tokio::process::Command::new(program);
@@ -195,5 +210,18 @@ async fn run_teardown(program: PathBuf, env: BTreeMap<String, Secret>) -> Result
         Ok(Ok(output)) if output.status.success() => Ok(()),
         Ok(Ok(output)) => Err(String::from_utf8_lossy(&output.stdout).into()),
         _ => Err(String::new()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_deletion_gives_up_only_a_while_after_its_first_failure() {
+        let start = Instant::now();
+        assert!(!has_retried_enough(None, start + DELETION_RETRIES));
+        assert!(!has_retried_enough(Some(start), start + DELETION_RETRY));
+        assert!(has_retried_enough(Some(start), start + DELETION_RETRIES));
     }
 }

@@ -39,9 +39,17 @@ fn hash(value: impl Hash) -> u64 {
 }
 
 /// Changes with every edit. Where a kind counts generations, it ignores the status.
-fn edition(metadata: &ObjectMeta) -> u64 {
+fn edition(kind: Kind, metadata: &ObjectMeta) -> u64 {
+    // Only of an Ingress do the watches keep them all. They also store none as an empty map.
+    let annotations = metadata.annotations.iter().flatten().filter(|_| kind == Kind::Ingress);
     let version = metadata.resource_version.as_ref().filter(|_| metadata.generation.is_none());
-    hash((&metadata.uid, metadata.generation, version, &metadata.labels))
+    hash((
+        &metadata.uid,
+        metadata.generation,
+        version,
+        &metadata.labels,
+        annotations.collect::<Vec<_>>(),
+    ))
 }
 
 /// The patch that adds or removes our finalizer, unless it is as wanted. Naming the version keeps
@@ -76,7 +84,7 @@ impl Pass<'_> {
     pub(super) async fn ensure(&mut self, object: &Object) -> Result<(), Fault> {
         let (key, body) = ((object.kind, object.name.clone()), hash(&object.body));
         if let Some(live) = self.context.cache.get(object.kind, &object.namespace, &object.name) {
-            let applied = Applied { body, result: edition(&live.metadata) };
+            let applied = Applied { body, result: edition(object.kind, &live.metadata) };
             if self.memory.applied.get(&key) == Some(&applied) || is_large_enough(&live, object) {
                 return Ok(());
             }
@@ -84,7 +92,7 @@ impl Pass<'_> {
         let live = apply(self.client(), object)
             .await
             .map_err(|error| Fault::Api(format!("the {:?} {}", object.kind, object.name), error))?;
-        self.memory.applied.insert(key, Applied { body, result: edition(&live) });
+        self.memory.applied.insert(key, Applied { body, result: edition(object.kind, &live) });
         Ok(())
     }
 
@@ -108,4 +116,20 @@ fn is_large_enough(live: &Metadata, wanted: &Object) -> bool {
     let asked = live.annotations().get(GIB).and_then(|gib| gib.parse::<u32>().ok());
     let wanted = wanted.body["metadata"]["annotations"][GIB].as_str();
     wanted.and_then(|gib| gib.parse().ok()).is_some_and(|wanted| asked >= Some(wanted))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_edited_ingress_annotation_is_drift_and_a_new_status_is_not() {
+        let written = ObjectMeta { generation: Some(1), ..Default::default() };
+        let mut live = ObjectMeta { resource_version: Some("2".into()), ..written.clone() };
+        live.annotations = Some(Default::default());
+        assert_eq!(edition(Kind::Ingress, &live), edition(Kind::Ingress, &written));
+        live.annotations = Some([("issuer".into(), "other".into())].into());
+        assert_ne!(edition(Kind::Ingress, &live), edition(Kind::Ingress, &written));
+        assert_eq!(edition(Kind::StatefulSet, &live), edition(Kind::StatefulSet, &written));
+    }
 }
