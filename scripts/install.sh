@@ -143,7 +143,7 @@ need_kubernetes() {
     programs+=(kubectl helm kind)
     packages+=(kubernetes-client kubernetes-helm=4 kubernetes-kind)
   else
-    [ "$(id -u)" = 0 ] || fail "The Kubernetes tests need Docker, root, or clusters of yours: see docs/kubernetes.md."
+    [ "$(id -u)" = 0 ] || fail "The Kubernetes tests need Docker, root, or clusters of yours: see docs/development.md."
     LOCAL_K8S_TOOLS=$tools/kubernetes e2e/kubernetes/cluster.sh "$tools/kubernetes" install
   fi
   for program in "${programs[@]}"; do

@@ -3,7 +3,7 @@
 # Its arguments go to `node --test`. With `scale` it runs scale.ts against a bare API server instead.
 # E2E_ONLY=standalone, fleet, service or releases runs that part alone.
 #
-# It uses the first of these that it can (docs/kubernetes.md has the details):
+# It uses the first of these that it can (docs/development.md has the details):
 #   1. the clusters in E2E_REGION_KUBECONFIG and E2E_VPC_KUBECONFIG
 #   2. kind, where Docker runs
 #   3. cluster.sh, as root on Linux
