@@ -1,5 +1,5 @@
 image:
-  # Required. Every pod runs this image, whatever the control plane says.
+  # Required, without a tag. Every pod runs this image, whatever the control plane says.
   repository: ""
   # The chart's appVersion by default. New clusters get it too; running ones keep theirs.
   tag: ""
@@ -25,7 +25,7 @@ allow:
   # Secrets in this namespace, for upstream_secret and domains' certificates.
   secrets: []
   # Hosts of the app's endpoints and web origins, such as api.example.com or "*.example.com".
-  # With https:// in front, the host is allowed over HTTPS only.
+  # With https:// in front, the host is allowed over HTTPS only. Give no port or path.
   hosts: []
   # Headers that may pass from clients, or from their connection requests, to the app.
   headers: []

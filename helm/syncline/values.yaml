@@ -1,5 +1,5 @@
 image:
-  # Required. Customers' locations are told to use it too.
+  # Required, without a tag. Customers' locations are told to use it too.
   repository: ""
   # The chart's appVersion by default.
   tag: ""

@@ -1,5 +1,8 @@
 {{- $operator := dict "root" $ "component" "operator" }}
 {{- $settings := dict "SYNCLINE_OPERATOR_SETTINGS" (include "location.settings" .) }}
+{{- if regexMatch "[:@][^/]*$" .Values.image.repository }}
+{{- fail "image.repository takes no tag or digest. Leave it off, and give the version in image.tag." }}
+{{- end }}
 {{- with .Values.controlPlane }}
 {{- if and (hasPrefix "http://" .url) (not .insecure) }}
 {{- fail "controlPlane.url must start with https://, because passwords and keys travel there. On a network that you trust, set controlPlane.insecure=true." }}

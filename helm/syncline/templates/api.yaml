@@ -1,3 +1,9 @@
+{{- if regexMatch "[:@][^/]*$" .Values.image.repository }}
+{{- fail "image.repository takes no tag or digest. Leave it off, and give the version in image.tag." }}
+{{- end }}
+{{- if not (regexMatch "^https?://[^/?#]+/?$" .Values.publicUrl) }}
+{{- fail "publicUrl takes a host of its own, with no path, like https://api.example.com" }}
+{{- end }}
 apiVersion: apps/v1
 kind: Deployment
 metadata: {{- include "api.metadata" . | nindent 2 }}
