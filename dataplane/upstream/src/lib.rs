@@ -18,7 +18,7 @@ mod scope;
 pub mod slot;
 mod teardown;
 
-pub use connect::{Canceller, Client, connect};
+pub use connect::{Client, connect};
 pub use decode::{Converter, CopyRow, CopySplitter, PgType, ValueError};
 pub use error::{DialError, Error, LoginError, ServerError, TlsError};
 pub use lsn::Lsn;

@@ -9,7 +9,7 @@ use tokio_postgres::config::{Config, SslMode, SslNegotiation};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::transport::{Negotiated, Transport};
-use super::{CancelKey, Canceller, Login, Route, SESSION_QUERY, Session, TextRow};
+use super::{Login, SESSION_QUERY, Session, TextRow};
 use crate::{ConnectOptions, Error, LoginError};
 
 /// A backend of our own, never one shared through a pooler. Dropping it closes the socket at
@@ -17,7 +17,6 @@ use crate::{ConnectOptions, Error, LoginError};
 pub struct Client {
     driver: tokio_postgres::Client,
     session: Session,
-    route: Route,
     _connection: AbortOnDropHandle<Result<(), tokio_postgres::Error>>,
 }
 
@@ -34,15 +33,10 @@ impl Client {
     pub fn backend_pid(&self) -> i32 {
         self.session.backend_pid
     }
-
-    pub fn canceller(&self) -> Canceller {
-        Canceller { route: self.route.clone(), key: CancelKey::Driver(self.driver.cancel_token()) }
-    }
 }
 
 impl Login for Client {
-    async fn login(transport: Transport, route: Route) -> Result<Self, Error> {
-        let options = &route.options;
+    async fn login(transport: Transport, options: &ConnectOptions) -> Result<Self, Error> {
         let mut config = Config::new();
         config
             .user(&options.user)
@@ -61,7 +55,7 @@ impl Login for Client {
         let connection = AbortOnDropHandle::new(tokio::spawn(connection));
         let replies = driver.simple_query(SESSION_QUERY).await?;
         let session = Session::from_rows(&Vec::from_iter(replies.iter().filter_map(text_row)))?;
-        Ok(Self { driver, session, route, _connection: connection })
+        Ok(Self { driver, session, _connection: connection })
     }
 
     fn session(&self) -> &Session {

@@ -27,14 +27,13 @@ const KEEPALIVE: TcpKeepalive = TcpKeepalive::new()
 #[cfg(target_os = "linux")]
 const USER_TIMEOUT: Duration = Duration::from_secs(60);
 
-#[derive(Clone)]
-pub enum Endpoint {
+enum Endpoint {
     Tcp(SocketAddr),
     Unix(PathBuf),
 }
 
 impl Endpoint {
-    pub async fn connect(&self) -> io::Result<Transport> {
+    async fn connect(&self) -> io::Result<Transport> {
         match self {
             Self::Unix(path) => {
                 Ok(Transport::new(UnixStream::connect(path).await?, Security::Local))
@@ -53,10 +52,7 @@ impl Endpoint {
 }
 
 /// Connects to whichever of the host's addresses answers first.
-pub async fn dial(
-    options: &ConnectOptions,
-    host: &Host,
-) -> Result<(Transport, Endpoint), DialError> {
+pub async fn dial(options: &ConnectOptions, host: &Host) -> Result<Transport, DialError> {
     let mut untried = permitted(options, resolve(host).await?)?.into_iter();
     let mut running = FuturesUnordered::new();
     let mut failures = Vec::new();
@@ -65,7 +61,7 @@ pub async fn dial(
             running.push(async move { (endpoint.connect().await, endpoint) });
         }
         match timeout(HEAD_START, running.next()).await {
-            Ok(Some((Ok(transport), endpoint))) => return Ok((transport, endpoint)),
+            Ok(Some((Ok(transport), _))) => return Ok(transport),
             Ok(Some((Err(error), endpoint))) => failures.push((endpoint, error)),
             Ok(None) => return Err(diagnose(&failures)),
             Err(_still_running) => {}

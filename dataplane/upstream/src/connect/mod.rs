@@ -7,7 +7,6 @@ mod session;
 mod tls;
 mod transport;
 
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::time::timeout;
 use tokio_postgres::error::SqlState;
 
@@ -17,26 +16,15 @@ pub(crate) use transport::Transport;
 
 use crate::options::{Host, SslMode};
 use crate::{ConnectOptions, DialError, Error, TlsError};
-use dial::Endpoint;
-use transport::Negotiated;
 
 /// A kind of connection: it logs in over a transport and runs [`SESSION_QUERY`].
 pub(crate) trait Login: Sized {
     fn login(
         transport: Transport,
-        route: Route,
+        options: &ConnectOptions,
     ) -> impl Future<Output = Result<Self, Error>> + Send;
 
     fn session(&self) -> &Session;
-}
-
-/// The way to one server, kept so that a cancel request reaches the same one.
-#[derive(Clone)]
-pub(crate) struct Route {
-    pub options: ConnectOptions,
-    host_name: String,
-    endpoint: Endpoint,
-    encrypted: bool,
 }
 
 pub(crate) async fn open<C: Login>(options: &ConnectOptions) -> Result<C, Error> {
@@ -83,48 +71,7 @@ async fn attempt<C: Login>(
     host: &Host,
     encrypt: bool,
 ) -> Result<C, Error> {
-    let (transport, endpoint) = dial::dial(options, host).await?;
+    let transport = dial::dial(options, host).await?;
     let transport = tls::negotiate(transport, options, &host.name, encrypt).await?;
-    let encrypted = transport.is_encrypted();
-    let route =
-        Route { options: options.clone(), host_name: host.name.clone(), endpoint, encrypted };
-    C::login(transport, route).await.map_err(session::recognise_pooler)
-}
-
-/// Asks the server to cancel whatever one connection is running.
-#[derive(Clone)]
-pub struct Canceller {
-    pub(crate) route: Route,
-    pub(crate) key: CancelKey,
-}
-
-#[derive(Clone)]
-pub(crate) enum CancelKey {
-    Driver(tokio_postgres::CancelToken),
-    /// A whole cancel request.
-    Request(bytes::Bytes),
-}
-
-impl Canceller {
-    pub async fn cancel(&self) -> Result<(), Error> {
-        let Route { options, host_name, endpoint, encrypted } = &self.route;
-        let request = async {
-            let transport = endpoint.connect().await?;
-            let mut transport = tls::negotiate(transport, options, host_name, *encrypted).await?;
-            match &self.key {
-                CancelKey::Driver(token) => {
-                    token.cancel_query_raw(&mut transport, Negotiated).await?;
-                }
-                CancelKey::Request(request) => {
-                    transport.write_all(request).await?;
-                    transport.flush().await?;
-                }
-            }
-            // The server hangs up once it has acted. Returning sooner could let the request
-            // hit the caller's next statement.
-            let _ = transport.read(&mut [0]).await;
-            Ok(())
-        };
-        timeout(options.connect_timeout, request).await.map_err(|_| DialError::TimedOut)?
-    }
+    C::login(transport, options).await.map_err(session::recognise_pooler)
 }

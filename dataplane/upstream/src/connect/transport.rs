@@ -36,10 +36,6 @@ impl Transport {
         matches!(self.security, Security::Local)
     }
 
-    pub fn is_encrypted(&self) -> bool {
-        matches!(self.security, Security::Tls { .. })
-    }
-
     /// What SCRAM binds a login to.
     pub fn certificate_hash(&self) -> Option<Vec<u8>> {
         match &self.security {
@@ -83,22 +79,16 @@ impl TlsStream for Transport {
     }
 }
 
-impl TlsStream for &mut Transport {
-    fn channel_binding(&self) -> ChannelBinding {
-        Transport::channel_binding(self)
-    }
-}
-
 /// Hands a [`Transport`] to the driver as though it had done the handshake itself, since it knows
 /// only three of libpq's six modes.
 pub struct Negotiated;
 
-impl<S: TlsStream + Unpin> TlsConnect<S> for Negotiated {
-    type Stream = S;
+impl TlsConnect<Transport> for Negotiated {
+    type Stream = Transport;
     type Error = Infallible;
-    type Future = Ready<Result<S, Infallible>>;
+    type Future = Ready<Result<Transport, Infallible>>;
 
-    fn connect(self, stream: S) -> Self::Future {
+    fn connect(self, stream: Transport) -> Self::Future {
         ready(Ok(stream))
     }
 }

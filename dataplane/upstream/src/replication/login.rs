@@ -1,6 +1,5 @@
 //! Startup and authentication of a replication connection.
 
-use bytes::{Bytes, BytesMut};
 use postgres_protocol::authentication::md5_hash;
 use postgres_protocol::authentication::sasl::{
     self, SCRAM_SHA_256, SCRAM_SHA_256_PLUS, ScramSha256,
@@ -17,8 +16,8 @@ use crate::{ConnectOptions, Error, LoginError};
 
 const OUT_OF_TURN: Error = Error::Protocol("an unexpected message during login");
 
-/// Returns the connection, ready for a command, and the request that cancels its commands.
-pub async fn login(transport: Transport, options: &ConnectOptions) -> Result<(Wire, Bytes), Error> {
+/// Returns the connection, ready for a command.
+pub async fn login(transport: Transport, options: &ConnectOptions) -> Result<Wire, Error> {
     let certificate_hash = transport.certificate_hash();
     let mut wire = Wire::new(transport);
     let settings = startup_options(options);
@@ -33,13 +32,10 @@ pub async fn login(transport: Transport, options: &ConnectOptions) -> Result<(Wi
     wire.send(|out| frontend::startup_message(parameters, out)).await?;
     authenticate(&mut wire, options, certificate_hash).await?;
 
-    let mut cancel_request = BytesMut::new();
     loop {
         match next(&mut wire).await? {
-            Message::BackendKeyData(key) => {
-                frontend::cancel_request(key.process_id(), key.secret_key(), &mut cancel_request);
-            }
-            Message::ReadyForQuery(_) => return Ok((wire, cancel_request.freeze())),
+            Message::BackendKeyData(_) => {}
+            Message::ReadyForQuery(_) => return Ok(wire),
             _ => return Err(OUT_OF_TURN),
         }
     }

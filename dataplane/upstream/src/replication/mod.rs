@@ -6,7 +6,6 @@ mod wire;
 
 use std::time::Duration;
 
-use bytes::Bytes;
 use postgres_protocol::message::backend::{DataRowBody, Message};
 use postgres_protocol::message::frontend;
 use tokio_postgres::error::SqlState;
@@ -14,16 +13,14 @@ use tokio_postgres::fallible_iterator::FallibleIterator;
 
 pub use stream::{Feedback, ReplicationStream, StreamEvent};
 
-use crate::connect::{self, CancelKey, Login, Route, SESSION_QUERY, Session, TextRow, Transport};
-use crate::{Canceller, ConnectOptions, Error, Lsn, quote};
+use crate::connect::{self, Login, SESSION_QUERY, Session, TextRow, Transport};
+use crate::{ConnectOptions, Error, Lsn, quote};
 use wire::{Reply, Wire};
 
 /// Runs replication commands and plain SQL. If a call is abandoned halfway, drop the client.
 pub struct ReplicationClient {
     wire: Wire,
     session: Session,
-    route: Route,
-    cancel_request: Bytes,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -46,13 +43,6 @@ impl ReplicationClient {
 
     pub fn backend_pid(&self) -> i32 {
         self.session.backend_pid
-    }
-
-    pub fn canceller(&self) -> Canceller {
-        Canceller {
-            route: self.route.clone(),
-            key: CancelKey::Request(self.cancel_request.clone()),
-        }
     }
 
     pub async fn simple_query(&mut self, sql: &str) -> Result<Vec<TextRow>, Error> {
@@ -109,10 +99,10 @@ impl ReplicationClient {
 }
 
 impl Login for ReplicationClient {
-    async fn login(transport: Transport, route: Route) -> Result<Self, Error> {
-        let (mut wire, cancel_request) = login::login(transport, &route.options).await?;
+    async fn login(transport: Transport, options: &ConnectOptions) -> Result<Self, Error> {
+        let mut wire = login::login(transport, options).await?;
         let session = Session::from_rows(&query(&mut wire, SESSION_QUERY).await?)?;
-        Ok(Self { wire, session, route, cancel_request })
+        Ok(Self { wire, session })
     }
 
     fn session(&self) -> &Session {

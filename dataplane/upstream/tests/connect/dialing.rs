@@ -78,7 +78,7 @@ async fn errors_keep_their_code_and_hide_row_values() {
 }
 
 #[tokio::test]
-async fn a_statement_ends_when_cancelled_and_when_its_client_is_dropped() {
+async fn a_statement_ends_when_its_client_is_dropped() {
     let db = Database::start(&[]).await;
     let sleeping = |count| {
         format!("SELECT count(*) = {count} FROM pg_stat_activity WHERE wait_event = 'PgSleep'")
@@ -86,18 +86,6 @@ async fn a_statement_ends_when_cancelled_and_when_its_client_is_dropped() {
     let (both_asleep, sleep) = (sleeping(2), "SELECT pg_sleep(600)");
     let ordinary = connect(&db.options()).await.unwrap();
     let mut replication = ReplicationClient::connect(&db.options()).await.unwrap();
-    let cancellers = [ordinary.canceller(), replication.canceller()];
-    let cancel = async {
-        db.wait_until(&both_asleep).await;
-        for canceller in cancellers {
-            canceller.cancel().await.unwrap();
-        }
-    };
-    let (first, second, ()) =
-        tokio::join!(ordinary.batch_execute(sleep), replication.simple_query(sleep), cancel);
-    assert_eq!(first.unwrap_err().code(), Some(&SqlState::QUERY_CANCELED));
-    assert!(second.unwrap_err().is(&SqlState::QUERY_CANCELED));
-
     tokio::select! {
         _ = ordinary.batch_execute(sleep) => panic!("woke up"),
         _ = replication.simple_query(sleep) => panic!("woke up"),
