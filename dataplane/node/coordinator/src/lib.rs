@@ -14,6 +14,7 @@ mod report;
 mod requests;
 mod rows;
 mod session;
+mod setback;
 mod store;
 mod supervisor;
 mod verify;

@@ -14,10 +14,10 @@ use syncline_upstream::{Client, connect};
 use tokio::time::sleep;
 
 use crate::failure::notice;
-use crate::repair::{Setback, yielding};
 use crate::report::Topic;
 use crate::rows::CopyDecoder;
 use crate::session::Session;
+use crate::setback::{Setback, yielding};
 use crate::store::{Held, row_hash};
 
 const BLOCKS_PER_RANGE: u32 = 16;

@@ -22,13 +22,12 @@ use tokio::time::sleep;
 use super::progress::{Amount, Progress};
 use crate::failure::{Failure, notice, waiting_for, within};
 use crate::report::Topic;
-use crate::rows::{BadRow, CopyDecoder};
+use crate::rows::CopyDecoder;
 use crate::session::Session;
+use crate::setback::{Setback, yielding};
 
 const BATCH_BYTES: usize = 128 << 10;
 const ROW_OVERHEAD: usize = 32;
-/// About how long the customer's DDL may wait for us.
-const YIELD_INTERVAL: Duration = Duration::from_millis(100);
 const MIN_RETRY: Duration = Duration::from_millis(100);
 
 pub enum Outcome {
@@ -38,39 +37,6 @@ pub enum Outcome {
     Failed {
         retry_at: Instant,
     },
-}
-
-/// Why a read of a table has to start again.
-#[derive(Debug, thiserror::Error)]
-pub enum Setback {
-    #[error("it gave way to a statement that needed the table's lock")]
-    Yielded,
-    #[error("the table changed as it began")]
-    Changed,
-    #[error(transparent)]
-    Row(#[from] BadRow),
-    #[error(transparent)]
-    Failure(#[from] Failure),
-}
-
-impl From<syncline_upstream::Error> for Setback {
-    fn from(error: syncline_upstream::Error) -> Self {
-        Self::Failure(error.into())
-    }
-}
-
-impl Setback {
-    /// Whether the cause is in the table itself, so that other tables should not wait for it:
-    /// bad data, a limit, or a missing right.
-    fn is_lasting(&self) -> bool {
-        match self {
-            Self::Row(_) => true,
-            Self::Failure(Failure::Upstream(error)) => error.sqlstate().is_some_and(|state| {
-                ["22", "54", "42501", "XX00"].iter().any(|class| state.code().starts_with(class))
-            }),
-            _ => false,
-        }
-    }
 }
 
 pub struct Copier {
@@ -254,28 +220,4 @@ impl<'a> Attempt<'a> {
             }
         }
     }
-}
-
-/// Runs a read of the customer's tables on `client`, unless it gets in the way of their DDL.
-pub async fn yielding<T>(
-    session: &Session,
-    client: &Client,
-    read: impl Future<Output = Result<T, Setback>>,
-) -> Result<T, Setback> {
-    let (control, pid) = (&session.control, client.backend_pid());
-    let limit = session.context.config.stall_timeout();
-    let watch = async {
-        loop {
-            sleep(YIELD_INTERVAL).await;
-            if within(limit, activity::is_blocking(control, pid)).await? {
-                return Ok::<_, Failure>(());
-            }
-        }
-    };
-    tokio::select! {
-        outcome = read => return outcome,
-        blocking = watch => blocking?,
-    }
-    within(limit, activity::terminate(control, pid)).await?;
-    Err(Setback::Yielded)
 }

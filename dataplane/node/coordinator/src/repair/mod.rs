@@ -19,8 +19,6 @@ use tokio::sync::oneshot;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, sleep_until};
 
-pub use copy::{Setback, yielding};
-
 use crate::failure::Failure;
 use crate::report::Topic;
 use crate::requests::Refreshes;
