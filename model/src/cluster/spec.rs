@@ -1,48 +1,9 @@
-//! What a cluster should be, and how it is doing.
-
-use std::fmt;
+//! What a cluster should be.
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::Secret;
-use crate::replication::{CopyProgress, Problem};
-
-/// Random and never reused. It is safe in a path, a host name and a Postgres identifier.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, ToSchema)]
-#[serde(try_from = "String")]
-pub struct ClusterId(String);
-
-#[derive(Debug, thiserror::Error)]
-#[error("a cluster id is 1 to 32 lower-case letters and digits")]
-pub struct InvalidClusterId;
-
-impl ClusterId {
-    pub fn as_str(&self) -> &str {
-        &self.0
-    }
-}
-
-impl TryFrom<String> for ClusterId {
-    type Error = InvalidClusterId;
-
-    fn try_from(id: String) -> Result<Self, Self::Error> {
-        let plain = id.bytes().all(|b| b.is_ascii_lowercase() || b.is_ascii_digit());
-        if plain && (1..=32).contains(&id.len()) { Ok(Self(id)) } else { Err(InvalidClusterId) }
-    }
-}
-
-impl std::borrow::Borrow<str> for ClusterId {
-    fn borrow(&self) -> &str {
-        &self.0
-    }
-}
-
-impl fmt::Display for ClusterId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
-    }
-}
 
 /// The settings that a cluster's owner can read back. Specs are stored and sent between versions,
 /// so every field has a default.
@@ -186,122 +147,9 @@ pub struct Release {
     pub digest: Option<String>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
-#[serde(default)]
-pub struct ClusterStatus {
-    pub phase: Phase,
-    /// What is happening or wrong, and what to do about it.
-    pub reason: Option<String>,
-    /// The generation of the spec that this status describes.
-    pub observed_generation: i64,
-    pub ready_workers: u32,
-    /// Each thing that can make a cluster `degraded`, and whether it is well.
-    pub conditions: Vec<Condition>,
-    /// How long a change takes from Postgres to the replica.
-    pub lag_ms: Option<u64>,
-    pub retained_wal_bytes: Option<u64>,
-    /// How much more WAL the slot may retain before it is given up.
-    pub wal_headroom_bytes: Option<u64>,
-    /// Present while tables are being copied.
-    pub copy: Option<CopyProgress>,
-    /// What the database check found, most serious first.
-    pub advice: Vec<Problem>,
-    /// Open sockets of clients.
-    pub connections: u64,
-    /// The last release that ran on every node, and replicated. It changes when a rollout ends.
-    pub release: Option<Release>,
-    pub nodes: Vec<NodeSummary>,
-    pub counters: Counters,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
-#[serde(default)]
-pub struct NodeSummary {
-    pub name: String,
-    /// `coordinator` or `worker`.
-    pub role: String,
-    /// Of the release that it was started with.
-    pub version: String,
-    pub ready: bool,
-    pub restarts: u32,
-    /// Why it is not doing its job.
-    pub failure: Option<String>,
-}
-
-/// Totals that outlast the nodes that counted them. They may fall when an operator restarts.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-#[serde(default)]
-#[schema(as = ClusterCounters)]
-pub struct Counters {
-    /// Of nodes that stopped without being asked to.
-    pub restarts: u64,
-    pub connections_accepted: u64,
-    pub client_errors: u64,
-}
-
-impl ClusterStatus {
-    /// Whether more than measurements differ. Those can wait for the next heartbeat.
-    pub fn is_news_after(&self, last: &Self) -> bool {
-        let measured = Self {
-            lag_ms: self.lag_ms,
-            retained_wal_bytes: self.retained_wal_bytes,
-            wal_headroom_bytes: self.wal_headroom_bytes,
-            connections: self.connections,
-            counters: self.counters,
-            ..last.clone()
-        };
-        *self != measured
-    }
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
-#[serde(default)]
-pub struct Condition {
-    /// `replicating`, `lag`, `retained_wal`, `workers`, `rollout`, `endpoints` or `location`.
-    pub kind: String,
-    pub ok: bool,
-    /// What is wrong, and what to do about it.
-    pub detail: Option<String>,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum Phase {
-    #[default]
-    Provisioning,
-    Syncing,
-    Ready,
-    Sleeping,
-    Paused,
-    Degraded,
-    Deleting,
-}
-
-impl Phase {
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Provisioning => "provisioning",
-            Self::Syncing => "syncing",
-            Self::Ready => "ready",
-            Self::Sleeping => "sleeping",
-            Self::Paused => "paused",
-            Self::Degraded => "degraded",
-            Self::Deleting => "deleting",
-        }
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn an_id_that_could_leave_its_folder_is_refused() {
-        for id in ["", "..", "a/b", "A", &"a".repeat(33)] {
-            assert!(serde_json::from_value::<ClusterId>(id.into()).is_err(), "{id}");
-        }
-        assert!(serde_json::from_value::<ClusterId>("c7x".into()).is_ok());
-    }
 
     #[test]
     fn debug_hides_secrets() {
