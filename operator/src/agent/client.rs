@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use reqwest::{RequestBuilder, Response, StatusCode};
+use serde::Serialize;
 use syncline_model::Secret;
 use syncline_model::agent::{
     ANSWER_PATH, Answer, DESIRED_PATH, DesiredState, ENROL_PATH, Enrolment, Poll, REPORT_PATH,
@@ -42,8 +43,7 @@ pub struct ControlPlane {
 impl ControlPlane {
     pub async fn enrol(&self, token: Secret) -> Result<(), Error> {
         let enrolment = Enrolment { token, public_key: self.identity.public_key().into() };
-        let request = self.http.post(format!("{}{ENROL_PATH}", self.url)).json(&enrolment);
-        self.send(request, TIMEOUT).await.map(drop)
+        self.post(ENROL_PATH, &enrolment).await
     }
 
     pub async fn desired(&self, poll: &Poll) -> Result<DesiredState, Error> {
@@ -53,17 +53,19 @@ impl ControlPlane {
     }
 
     pub async fn report(&self, report: &Report) -> Result<(), Error> {
-        let request = self.http.post(format!("{}{REPORT_PATH}", self.url)).json(report);
-        self.send(request, TIMEOUT).await.map(drop)
+        self.post(REPORT_PATH, report).await
     }
 
     pub async fn measure(&self, batch: &Measurements) -> Result<(), Error> {
-        let request = self.http.post(format!("{}{MEASUREMENTS_PATH}", self.url)).json(batch);
-        self.send(request, TIMEOUT).await.map(drop)
+        self.post(MEASUREMENTS_PATH, batch).await
     }
 
     pub async fn answer(&self, answer: &Answer) -> Result<(), Error> {
-        let request = self.http.post(format!("{}{ANSWER_PATH}", self.url)).json(answer);
+        self.post(ANSWER_PATH, answer).await
+    }
+
+    async fn post(&self, path: &str, body: &impl Serialize) -> Result<(), Error> {
+        let request = self.http.post(format!("{}{path}", self.url)).json(body);
         self.send(request, TIMEOUT).await.map(drop)
     }
 

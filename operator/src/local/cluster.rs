@@ -1,12 +1,8 @@
 //! Makes one cluster's processes match its plan, whenever either changes.
 
-use std::io;
-use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use rand::distr::{Alphanumeric, SampleString};
-use syncline_model::Secret;
 use syncline_model::agent::{ClusterReport, DesiredCluster, Event, Observed};
 use syncline_model::cluster::{ClusterStatus, Phase};
 use syncline_model::environment::Site;
@@ -14,24 +10,19 @@ use syncline_model::routing::{Route, WorkerAddress};
 use tokio::sync::{Notify, watch};
 
 use super::diagnostics::Diagnostics;
+use super::folder::Folder;
 use super::nodes::{Nodes, remove_dir};
-use super::{Config, Driver, plan, teardown};
-use crate::files::{self, keep_secret};
+use super::{Driver, plan, teardown};
+use crate::random;
 use crate::rules::{self, Decision, Pilot, Role, View};
 
 const DISK_RETRY: Duration = Duration::from_secs(5);
 const RELEASE_RETRY: Duration = Duration::from_secs(30);
-/// The file that says that the database holds nothing of this cluster's.
-const RELEASED: &str = "released";
-/// The file with a digest of the database that the slot is in.
-const DATABASE: &str = "database";
-/// The file with what the rules have decided.
-const DECIDED: &str = "decided.json";
 
 struct Cluster {
     driver: Arc<Driver>,
     desired: DesiredCluster,
-    dir: PathBuf,
+    folder: Folder,
     nodes: Nodes,
     pilot: Pilot,
     diagnostics: Diagnostics,
@@ -49,11 +40,11 @@ pub async fn supervise(
     let desired = inbox.borrow_and_update().clone();
     let stop = driver.stop.clone();
     let dir = driver.config.data_dir.join(desired.id.as_str());
-    let saved = std::fs::read(dir.join(DECIDED)).unwrap_or_default();
+    let folder = Folder::new(dir.clone());
     let mut cluster = Cluster {
-        nodes: Nodes::new(driver.clone(), desired.id.clone(), dir.clone(), diagnostics.clone()),
-        pilot: Pilot::new(serde_json::from_slice(&saved).unwrap_or_default()),
-        dir,
+        nodes: Nodes::new(driver.clone(), desired.id.clone(), dir, diagnostics.clone()),
+        pilot: Pilot::new(folder.decided()),
+        folder,
         driver,
         desired,
         diagnostics,
@@ -66,7 +57,7 @@ pub async fn supervise(
 impl Cluster {
     async fn live(&mut self, mut inbox: watch::Receiver<DesiredCluster>, knock: &Notify) {
         let site = loop {
-            match load_site(&self.dir, &self.driver.config) {
+            match self.folder.load_site(&self.driver.config) {
                 Ok(site) => break site,
                 Err(_) if self.desired.tombstone => {
                     return self.finish(Some(crate::leftovers::advice(&self.desired.id, ""))).await;
@@ -80,9 +71,10 @@ impl Cluster {
             }
         };
         let mut left_behind = self
-            .missed_a_move()
+            .folder
+            .missed_a_move(&self.desired)
             .then(|| self.report_left_behind(&crate::leftovers::unreachable(&self.desired.id)));
-        self.remember_database();
+        self.folder.note_database(&self.desired);
         let mut knocked = false;
         while !self.desired.tombstone {
             left_behind = None;
@@ -107,7 +99,7 @@ impl Cluster {
                     }
                     self.desired = next;
                     if moved {
-                        self.remember_database();
+                        self.folder.note_database(&self.desired);
                     }
                 }
             }
@@ -138,7 +130,7 @@ impl Cluster {
         if orders.dormant {
             return Some(orders.status);
         }
-        let _ = std::fs::remove_file(self.dir.join(RELEASED));
+        self.folder.note_in_use();
         self.nodes.obey(&orders, &plans, site);
         // The gateway hears before the control plane, so that `ready` means reachable.
         self.route_to(self.nodes.ready_workers());
@@ -152,10 +144,7 @@ impl Cluster {
 
     fn save(&self, before: &rules::Saved) {
         if self.pilot.saved != *before {
-            let text = serde_json::json!(self.pilot.saved).to_string();
-            if let Err(error) = files::replace(&self.dir.join(DECIDED), &text) {
-                tracing::warn!(%error, "cannot note what was decided for the cluster");
-            }
+            self.folder.note_decided(&self.pilot.saved);
         }
     }
 
@@ -180,8 +169,7 @@ impl Cluster {
     }
 
     fn report_event(&self, kind: &str, message: String) {
-        let key = format!("{:032x}", rand::random::<u128>());
-        self.send(Observed::Event(Event { key, kind: kind.into(), message }));
+        self.send(Observed::Event(Event { key: random::id(), kind: kind.into(), message }));
     }
 
     fn route_to(&self, workers: Vec<WorkerAddress>) {
@@ -221,61 +209,31 @@ impl Cluster {
         message
     }
 
-    /// Whether the database changed while this driver was down, or before it had left the old one.
-    fn missed_a_move(&self) -> bool {
-        let remembered = std::fs::read_to_string(self.dir.join(DATABASE)).ok();
-        remembered.zip(self.database_digest()).is_some_and(|(old, new)| old != new)
-            && !self.dir.join(RELEASED).exists()
-    }
-
-    fn remember_database(&self) {
-        let Some(digest) = self.database_digest() else { return };
-        if let Err(error) = files::replace(&self.dir.join(DATABASE), &digest) {
-            tracing::warn!(%error, "cannot note which database the slot is in");
-        }
-    }
-
-    fn database_digest(&self) -> Option<String> {
-        let database = self.desired.secrets.database.as_ref()?;
-        Some(blake3::hash(database.expose().as_bytes()).to_string())
-    }
-
     /// Stops the nodes, drops the slot and publication, and deletes the replicas.
     async fn release(&mut self, site: &Site) -> Result<(), String> {
         self.route_to(Vec::new());
         self.diagnostics.set_nodes(&site.cluster_key, []);
         self.nodes.stop().await;
         // A database that bills by use is not woken to be told the same again.
-        let marker = self.dir.join(RELEASED);
-        if marker.exists() {
+        if self.folder.is_released() {
             return Ok(());
         }
-        let dir = self.dir.join(plan::name((Role::Coordinator, self.pilot.saved.coordinator)));
+        let coordinator = plan::name((Role::Coordinator, self.pilot.saved.coordinator));
+        let dir = self.folder.path().join(coordinator);
         let log = self.diagnostics.log("teardown");
         teardown::run(&self.driver.config.program, &dir, &self.desired, site, log).await?;
         self.nodes.remove_disks().await;
-        let _ = std::fs::write(marker, "");
+        self.folder.note_released();
         Ok(())
     }
 
     async fn finish(&mut self, leftovers: Option<String>) {
         self.driver.config.routes.send_modify(|routes| drop(routes.remove(&self.desired.id)));
-        remove_dir(&self.dir).await;
+        remove_dir(self.folder.path()).await;
         match &leftovers {
             Some(advice) => tracing::warn!("{advice}"),
             None => tracing::info!("removed"),
         }
         self.send(Observed::Removed { leftovers });
     }
-}
-
-fn load_site(dir: &Path, config: &Config) -> io::Result<Site> {
-    let generate = || Secret::new(Alphanumeric.sample_string(&mut rand::rng(), 43));
-    Ok(Site {
-        cluster_key: keep_secret(&dir.join("cluster.key"), generate)?,
-        // The control plane's inspector password takes its place.
-        admin_password: generate(),
-        jwks_file: Some(config.jwks_file().to_string_lossy().into()),
-        allowed_ranges: None,
-    })
 }

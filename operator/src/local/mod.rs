@@ -2,6 +2,7 @@
 
 mod cluster;
 mod diagnostics;
+mod folder;
 mod node;
 mod nodes;
 mod plan;

@@ -20,6 +20,7 @@ use super::Driver;
 use super::diagnostics::Diagnostics;
 use super::node::{Node, NodeState};
 use super::plan::{self, NodePlan, Place};
+use crate::random;
 use crate::rules::{self, Orders, Role};
 
 pub struct Nodes {
@@ -160,7 +161,7 @@ impl Nodes {
             stop: stop.clone(),
         };
         let run = node.keep_running().instrument(tracing::error_span!("node", %name));
-        let instance = format!("{:032x}", rand::random::<u128>());
+        let instance = random::id();
         self.running
             .insert(place, Running { instance, plan, state, stop, keeps_disk: true, spare });
         self.tasks.spawn(async move {

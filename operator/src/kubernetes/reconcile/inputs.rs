@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 
 use k8s_openapi::api::core::v1 as core;
 use kube::Api;
-use rand::distr::{Alphanumeric, SampleString};
 use semver::Version;
 use syncline_model::Secret;
 use syncline_model::cluster::{ClusterSecrets, Release};
@@ -13,6 +12,7 @@ use super::{Fault, Pass};
 use crate::kubernetes::crd::{Pinned, Spec};
 use crate::kubernetes::objects::{self, Inputs, Kind};
 use crate::kubernetes::{Settings, secret_text};
+use crate::random;
 
 pub struct Contents {
     version: Option<String>,
@@ -24,10 +24,7 @@ impl Pass<'_> {
         let (secrets, database) = self.upstream().await?;
         let name = objects::name(self.id.as_str(), "keys");
         let mut keys = self.read_secret(&name).await?.unwrap_or_default();
-        let mut key = |name| {
-            let generate = || Secret::new(Alphanumeric.sample_string(&mut rand::rng(), 43));
-            keys.remove(name).unwrap_or_else(generate)
-        };
+        let mut key = |name| keys.remove(name).unwrap_or_else(random::secret);
         let (cluster_key, admin_password) = (key("cluster_key"), key("admin_password"));
         Ok(Inputs { secrets, database, cluster_key, admin_password })
     }

@@ -13,6 +13,7 @@ use crate::kubernetes::knock;
 use crate::kubernetes::objects::{
     self, DATABASE, INPUTS, Inputs, Kind, Object, Plan, REVISION, Revision, Role, Template,
 };
+use crate::random;
 use crate::rules::{Decision, Node, Orders, View};
 
 impl Pass<'_> {
@@ -98,11 +99,7 @@ impl Pass<'_> {
             storage_gib: Some(objects::storage_gib(&self.cluster.spec)),
         });
         for Decision { kind, message } in &orders.decisions {
-            self.tell_control_plane(
-                kind,
-                &format!("{:032x}", rand::random::<u128>()),
-                message.clone(),
-            );
+            self.tell_control_plane(kind, &random::id(), message.clone());
             self.announce(EventType::Normal, "Scaling", message.clone()).await;
         }
         self.write_status(self.last_status()).await?;

@@ -1,11 +1,14 @@
 //! The `SyncCluster` resource. The chart's CRD is printed from these types.
 
+mod convert;
+mod status;
+
 use kube::{CustomResource, CustomResourceExt, KubeSchema, ResourceExt};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use syncline_model::cluster::{self, ClusterId, ClusterSpec, Phase, Release, Size};
+use syncline_model::cluster::{self, ClusterId, ClusterSpec, Size};
 
-use crate::rules::Saved;
+pub use status::{Condition, Pinned, Status};
 
 /// On an object that the agent wrote: the control plane's generation of it.
 pub const GENERATION: &str = "syncline.dev/generation";
@@ -162,59 +165,6 @@ pub struct Domain {
     pub tls_secret: Option<String>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default, rename_all = "camelCase")]
-pub struct Status {
-    pub observed_generation: i64,
-    #[schemars(with = "String")]
-    #[schemars(extend("enum" = ["provisioning", "syncing", "ready", "sleeping", "paused", "degraded", "deleting"]))]
-    pub phase: Phase,
-    /// What is happening or wrong, and what to do about it.
-    pub reason: Option<String>,
-    #[schemars(with = "i32", range(min = 0))]
-    pub ready_workers: u32,
-    /// `Ready`, `Progressing` and `Degraded`.
-    #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
-    pub conditions: Vec<Condition>,
-    pub pinned: Option<Pinned>,
-    /// What the operator has decided, which outlasts its restart.
-    pub decided: Saved,
-    /// The last knock on the cluster's `SyncKnock` that the operator has acted on.
-    pub answered_knock: Option<String>,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct Condition {
-    pub r#type: String,
-    #[schemars(extend("enum" = ["True", "False", "Unknown"]))]
-    pub status: String,
-    pub reason: String,
-    pub message: String,
-    pub observed_generation: i64,
-    #[schemars(with = "String", extend("format" = "date-time"))]
-    pub last_transition_time: jiff::Timestamp,
-}
-
-/// What the cluster keeps when the operator's defaults change.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct Pinned {
-    pub version: String,
-    pub digest: Option<String>,
-    pub storage_class: Option<String>,
-    /// The size in the StatefulSets' claim templates, which cannot change.
-    #[serde(rename = "firstStorageGiB")]
-    #[schemars(with = "i32", range(min = 1))]
-    pub first_storage_gib: u32,
-}
-
-impl Pinned {
-    pub fn release(&self) -> Release {
-        Release { version: self.version.clone(), digest: self.digest.clone() }
-    }
-}
-
 impl SyncCluster {
     /// `None` only if the CRD's rule on names was bypassed.
     pub fn id(&self) -> Option<ClusterId> {
@@ -230,78 +180,6 @@ impl SyncCluster {
 impl Spec {
     pub fn most_workers(&self) -> u32 {
         self.workers.max.unwrap_or(self.workers.min.max(1))
-    }
-
-    pub fn from_model(spec: ClusterSpec, upstream_secret: String) -> Self {
-        let domain =
-            |domain: cluster::Domain| Domain { name: domain.name, tls_secret: domain.tls_secret };
-        Self {
-            upstream_secret,
-            query: Endpoint {
-                url: spec.query_url,
-                url_patterns: spec.query_url_patterns,
-                forward_cookies: spec.query_forward_cookies,
-                allowed_client_headers: spec.query_allowed_client_headers,
-                allowed_request_headers: spec.query_allowed_request_headers,
-            },
-            mutate: Endpoint {
-                url: spec.mutate_url,
-                url_patterns: spec.mutate_url_patterns,
-                forward_cookies: spec.mutate_forward_cookies,
-                allowed_client_headers: spec.mutate_allowed_client_headers,
-                allowed_request_headers: spec.mutate_allowed_request_headers,
-            },
-            version: spec.release.as_ref().map(|release| release.version.clone()),
-            digest: spec.release.and_then(|release| release.digest),
-            pause_after_idle: spec.pause_after_idle,
-            size: spec.size,
-            workers: Workers {
-                min: spec.workers.min,
-                max: Some(spec.workers.max),
-                idle_seconds: spec.workers.idle_seconds,
-            },
-            storage_gib: None,
-            app_id: spec.app_id,
-            shard_num: spec.shard_num,
-            publications: spec.publications,
-            history_hours: spec.history_hours,
-            origins: spec.origins,
-            domains: spec.domains.into_iter().map(domain).collect(),
-            paused: spec.paused,
-            resyncs: spec.resyncs,
-        }
-    }
-
-    pub fn to_model(&self) -> ClusterSpec {
-        let spec = self.clone();
-        let domain =
-            |domain: Domain| cluster::Domain { name: domain.name, tls_secret: domain.tls_secret };
-        let Workers { min, idle_seconds, .. } = spec.workers;
-        ClusterSpec {
-            upstream_secret: Some(spec.upstream_secret),
-            size: spec.size,
-            workers: cluster::Workers { min, max: self.most_workers(), idle_seconds },
-            pause_after_idle: spec.pause_after_idle,
-            release: spec.version.map(|version| Release { version, digest: spec.digest }),
-            app_id: spec.app_id,
-            shard_num: spec.shard_num,
-            publications: spec.publications,
-            history_hours: spec.history_hours,
-            query_url: spec.query.url,
-            query_url_patterns: spec.query.url_patterns,
-            query_forward_cookies: spec.query.forward_cookies,
-            query_allowed_client_headers: spec.query.allowed_client_headers,
-            query_allowed_request_headers: spec.query.allowed_request_headers,
-            mutate_url: spec.mutate.url,
-            mutate_url_patterns: spec.mutate.url_patterns,
-            mutate_forward_cookies: spec.mutate.forward_cookies,
-            mutate_allowed_client_headers: spec.mutate.allowed_client_headers,
-            mutate_allowed_request_headers: spec.mutate.allowed_request_headers,
-            origins: spec.origins,
-            domains: spec.domains.into_iter().map(domain).collect(),
-            paused: spec.paused,
-            resyncs: spec.resyncs,
-        }
     }
 }
 
