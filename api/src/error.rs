@@ -2,6 +2,8 @@
 
 use serde::Serialize;
 
+pub(crate) const REQUIRED: &str = "this field is required";
+
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error("{0}")]
@@ -45,7 +47,7 @@ pub struct FieldError {
 }
 
 impl Error {
-    pub(crate) fn invalid(field: &str, detail: impl Into<String>) -> Self {
+    pub fn invalid(field: &str, detail: impl Into<String>) -> Self {
         Self::Invalid(vec![FieldError { field: field.into(), detail: detail.into() }])
     }
 

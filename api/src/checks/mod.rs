@@ -13,7 +13,7 @@ use crate::access::{Caller, Role};
 use crate::accounts::attempts;
 use crate::agents::inquiries;
 use crate::clusters::rules::{fields, random_id};
-use crate::error::Faults;
+use crate::error::{Faults, REQUIRED};
 use crate::locations::Location;
 use crate::{Api, Error, Parsers, clusters, orgs};
 
@@ -62,7 +62,6 @@ fn request(
     location: &Location,
     parsers: Parsers,
 ) -> Result<CheckRequest, Error> {
-    const REQUIRED: &str = "this field is required";
     let (defaults, mut faults) = (ClusterSpec::default(), Faults::default());
     let shard_num = given.shard_num.unwrap_or(defaults.shard_num);
     let mut request = CheckRequest { app_id: defaults.app_id, shard_num, ..Default::default() };

@@ -13,6 +13,7 @@ use syncline_model::Secret;
 use super::MAX_BODY_BYTES;
 use crate::access::{Caller, Idempotency};
 use crate::agents::Agent;
+use crate::error::REQUIRED;
 use crate::{Api, Error};
 
 const BODY_TIMEOUT: Duration = Duration::from_secs(30);
@@ -51,7 +52,7 @@ fn field_error(error: serde_path_to_error::Error<serde_json::Error>) -> Error {
     let (path, message) = (error.path().to_string(), error.inner().to_string());
     if let Some(field) = message.strip_prefix("missing field ") {
         let path = format!("{path}.{}", field.trim_matches('`'));
-        return Error::invalid(path.trim_start_matches('.'), "this field is required");
+        return Error::invalid(path.trim_start_matches('.'), REQUIRED);
     }
     let what = if message.starts_with("unknown field") { "unknown field" } else { "wrong value" };
     // Serde quotes the value, which may be a secret in the wrong place.

@@ -4,15 +4,14 @@ mod install;
 pub(crate) mod routes;
 mod rules;
 pub(crate) mod store;
+mod types;
 
-use serde::{Deserialize, Serialize};
 use serde_json::json;
 use sqlx::PgConnection;
-use syncline_model::Secret;
-use syncline_model::address::AddressGuard;
 use syncline_model::agent::HEARTBEAT_SECONDS;
 use syncline_model::location::LocationKind;
-use utoipa::ToSchema;
+
+pub use types::*;
 
 use crate::access::{Caller, OrgId, Role};
 use crate::audit::Entry;
@@ -26,88 +25,6 @@ const MAX_LOCATIONS_PER_ORG: i64 = 100;
 const ENROLMENT_HOURS: i32 = 24;
 /// A location that has missed this many seconds of heartbeats counts as disconnected.
 pub(crate) const SILENT_SECONDS: u64 = 4 * HEARTBEAT_SECONDS;
-
-#[derive(Serialize, ToSchema, sqlx::FromRow)]
-pub struct Location {
-    #[serde(skip)]
-    pub(crate) id: i64,
-    pub name: String,
-    #[sqlx(json)]
-    pub kind: LocationKind,
-    /// Whose law the data there is under, such as `eu`.
-    pub jurisdiction: String,
-    /// Whether the organisation's jurisdictions let it create clusters here.
-    pub allowed: bool,
-    /// A cluster's URL, with `{id}` for its id.
-    pub url_template: String,
-    /// Where its connections to databases and endpoints come from, for allow-lists.
-    pub outbound_addresses: Vec<String>,
-    /// Whether its agent has reported lately.
-    pub connected: bool,
-    /// Of its agent.
-    pub version: Option<String>,
-    /// Whether its agent is older than the control plane. It keeps working meanwhile.
-    #[sqlx(skip)]
-    pub upgrade_due: bool,
-    /// Its clusters get no release that is older.
-    pub lowest_version: Option<String>,
-    #[serde(skip)]
-    allowed_ranges: String,
-}
-
-#[derive(Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
-pub struct NewLocation {
-    #[schema(example = "production")]
-    pub name: String,
-    /// It cannot change later, because clusters are placed by it.
-    #[schema(example = "eu")]
-    pub jurisdiction: String,
-    /// `https://{id}.sync.example.com` or, except in a region, `https://sync.example.com/{id}`.
-    #[schema(example = "https://{id}.sync.app.test")]
-    pub url_template: String,
-    /// IP addresses or ranges.
-    #[serde(default)]
-    pub outbound_addresses: Vec<String>,
-}
-
-/// What is left out stays as it is.
-#[derive(Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
-pub struct LocationChange {
-    pub url_template: Option<String>,
-    pub outbound_addresses: Option<Vec<String>>,
-}
-
-/// A location that waits for an agent.
-#[derive(Serialize, ToSchema)]
-pub struct Enrolling {
-    #[serde(flatten)]
-    pub location: Location,
-    /// Works once, within a day. Shown only now.
-    pub enrolment_token: Secret,
-    /// For an organisation's own location: installs its operator, with that token.
-    pub install_command: Option<Secret>,
-}
-
-/// Whose locations an operation is about.
-#[derive(Clone, Copy)]
-pub enum Owner<'a> {
-    Org(&'a str),
-    /// Needs staff.
-    Service,
-}
-
-impl Location {
-    fn with_upgrade_due(self) -> Self {
-        Self { upgrade_due: is_upgrade_due(self.version.as_deref()), ..self }
-    }
-
-    /// What tenants' URLs must pass here.
-    pub(crate) fn guard(&self) -> Option<AddressGuard> {
-        (self.kind == LocationKind::Region).then(|| self.allowed_ranges.parse().unwrap_or_default())
-    }
-}
 
 pub(crate) fn is_upgrade_due(agent_version: Option<&str>) -> bool {
     agent_version.is_some_and(|version| is_older(version, env!("CARGO_PKG_VERSION")))

@@ -2,6 +2,7 @@
 
 pub(crate) mod routes;
 pub(crate) mod store;
+mod suspension;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -9,16 +10,16 @@ use serde_json::json;
 use sqlx::PgConnection;
 use utoipa::ToSchema;
 
+pub(crate) use suspension::set_suspension;
+pub use suspension::{Suspension, suspend};
+
 use crate::access::{Caller, OrgId, Role};
 use crate::audit::Entry;
 use crate::change::Change;
-use crate::mail::{self, Letter};
 use crate::{Api, Error, billing, clusters, locations, members, names};
 
 const MAX_ORGS_PER_USER: i64 = 100;
 const MAX_JURISDICTIONS: usize = 50;
-const MAX_REASON_CHARS: usize = 500;
-const BY_STAFF: &str = "staff";
 
 #[derive(Serialize, ToSchema, sqlx::FromRow)]
 pub struct Org {
@@ -47,13 +48,6 @@ pub struct NewOrg {
 #[serde(deny_unknown_fields)]
 pub struct OrgChange {
     pub jurisdictions: Option<Vec<String>>,
-}
-
-#[derive(Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
-pub struct Suspension {
-    /// The organisation is told this.
-    pub reason: String,
 }
 
 impl Org {
@@ -136,26 +130,6 @@ pub async fn delete(api: &Api, caller: &Caller, org: &str) -> Result<Org, Error>
     change.commit(Entry::new("org.deleted", &access.name), org).await
 }
 
-/// For staff. `None` lifts their suspension.
-pub async fn suspend(
-    api: &Api,
-    caller: &Caller,
-    org: &str,
-    request: Option<Suspension>,
-) -> Result<Org, Error> {
-    let mut change = Change::by_staff(api, caller).await?;
-    let reason = request.map(|request| names::line(&request.reason, MAX_REASON_CHARS)).transpose();
-    let reason = reason.map_err(|detail| Error::invalid("reason", detail))?;
-    let (id, name) = enter_as_staff(&mut change, org).await?;
-    let changed = set_suspension(api, &mut change.tx, id, BY_STAFF, reason.as_deref()).await?;
-    let org = store::get(&mut *change.tx, id).await?;
-    let action = if reason.is_some() { "org.suspended" } else { "org.reinstated" };
-    match changed {
-        true => change.commit(Entry::new(action, &name).with(json!({"reason": reason})), org).await,
-        false => change.leave_as_it_is(org).await,
-    }
-}
-
 pub(crate) async fn enter_as_staff(
     change: &mut Change<'_>,
     org: &str,
@@ -165,32 +139,6 @@ pub(crate) async fn enter_as_staff(
     let id = id.ok_or_else(|| Error::NotFound("No organisation has this name.".into()))?;
     change.enter(id).await?;
     Ok((id, name))
-}
-
-/// Imposes or lifts the suspension for one cause, and tells the admins. False if it was already
-/// so. Clusters keep their own `paused`, so each returns to what its owner chose. The organisation
-/// must be locked.
-pub(crate) async fn set_suspension(
-    api: &Api,
-    tx: &mut PgConnection,
-    id: OrgId,
-    cause: &str,
-    reason: Option<&str>,
-) -> Result<bool, Error> {
-    if !store::set_suspension(tx, id, cause, reason).await? {
-        return Ok(false);
-    }
-    clusters::store::publish_all(tx, id).await?;
-    let Org { name, suspension, .. } = store::get(&mut *tx, id).await?;
-    let (state, body) = match suspension {
-        Some(reason) => {
-            ("suspended", format!("{reason}\n\nIts clusters are paused. Nothing is deleted."))
-        }
-        None => ("active again", "Its clusters are starting.".into()),
-    };
-    let letter = Letter { subject: format!("The organisation {name} is {state}"), body };
-    mail::queue_for_org(api, tx, id, letter).await?;
-    Ok(true)
 }
 
 pub(crate) async fn found(tx: &mut PgConnection, name: &str, owner: i64) -> Result<OrgId, Error> {

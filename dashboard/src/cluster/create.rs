@@ -13,7 +13,7 @@ use syncline_model::insights::CheckReport;
 use super::sizes::{self, Sizes};
 use crate::human::{Prose, Quantity};
 use crate::org::locations::{self, Hosting};
-use crate::web::{Form, Reply, Visit, invalid};
+use crate::web::{Form, Reply, Visit};
 
 /// The second step carries these unseen, so a fault in one leads back to the first.
 const FIRST_INPUTS: [&str; 4] = ["location", "upstream_secret", "publications", "app_id"];
@@ -116,13 +116,13 @@ impl<'a> Database<'a> {
         url: Option<Secret>,
     ) -> Result<Self, Error> {
         let location = locations.iter().find(|place| form.holds("location", &place.name));
-        let location = location.ok_or_else(|| invalid("location", "choose a location"))?;
+        let location = location.ok_or_else(|| Error::invalid("location", "choose a location"))?;
         match (location.is_own(), url, form.given("upstream_secret")) {
-            (true, _, None) => Err(invalid("upstream_secret", "give the Secret's name")),
+            (true, _, None) => Err(Error::invalid("upstream_secret", "give the Secret's name")),
             (true, _, upstream_secret) => {
                 Ok(Self { location, upstream_url: None, upstream_secret })
             }
-            (false, None, _) => Err(invalid("upstream_url", "paste the connection string")),
+            (false, None, _) => Err(Error::invalid("upstream_url", "paste the connection string")),
             (false, upstream_url, _) => Ok(Self { location, upstream_url, upstream_secret: None }),
         }
     }

@@ -12,7 +12,7 @@ use syncline_model::history::{self as past, Point, Query, Read, in_zone, key_fro
 
 use super::load;
 use crate::human::{Prose, Quantity};
-use crate::web::{Form, Reply, Visit, invalid};
+use crate::web::{Form, Reply, Visit};
 
 /// Each read's word in the address, and its label.
 const READS: [(&str, &str); 3] =
@@ -56,7 +56,7 @@ fn read(form: &Form, kind: &str) -> Result<Read, Error> {
     Ok(match kind {
         "query" => Read::Query { query: query(form)?, at: moment("at") },
         "diff" => {
-            let from = moment("from").ok_or_else(|| invalid("from", "give a moment"))?;
+            let from = moment("from").ok_or_else(|| Error::invalid("from", "give a moment"))?;
             Read::Diff { query: query(form)?, from, to: moment("to") }
         }
         _ => {
@@ -70,8 +70,9 @@ fn read(form: &Form, kind: &str) -> Result<Read, Error> {
 fn query(form: &Form) -> Result<Query, Error> {
     let json = |name| {
         let parsed = form.given(name).map(|text| serde_json::from_str::<Value>(&text)).transpose();
-        parsed
-            .map_err(|why| invalid(name, format!("write JSON, with text in double quotes: {why}")))
+        parsed.map_err(|why| {
+            Error::invalid(name, format!("write JSON, with text in double quotes: {why}"))
+        })
     };
     if form.text("query").trim_start().starts_with('{') {
         return Ok(Query { ast: json("query")?, ..Query::default() });

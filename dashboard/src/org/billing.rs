@@ -9,7 +9,7 @@ use syncline_api::billing::{
 };
 
 use crate::human::{Moment, Prose, Quantity};
-use crate::web::{Reply, Visit, invalid};
+use crate::web::{Reply, Visit};
 
 #[derive(Template)]
 #[template(path = "org/billing.html")]
@@ -85,12 +85,13 @@ pub async fn page(mut visit: Visit) -> Reply {
 async fn change_budget(
     Visit { api, caller, org, form, .. }: &Visit,
 ) -> Result<&'static str, Error> {
-    let unclear = || invalid("amount_cents", "write an amount in dollars, such as 250 or 1,200.50");
+    let unclear =
+        || Error::invalid("amount_cents", "write an amount in dollars, such as 250 or 1,200.50");
     let amount = form.given("amount_cents").map(|text| cents(&text).ok_or_else(unclear));
     let hard_cap = form.flag("hard_cap");
     let budget = amount.transpose()?.map(|amount_cents| Budget { amount_cents, hard_cap });
     if hard_cap && budget.is_none() {
-        return Err(invalid("amount_cents", "give an amount, or turn the hard cap off"));
+        return Err(Error::invalid("amount_cents", "give an amount, or turn the hard cap off"));
     }
     billing::set_budget(api, caller, org, budget).await?;
     Ok(if budget.is_some() { "Budget saved." } else { "Budget removed." })

@@ -93,11 +93,12 @@ impl Form {
 
     pub fn number<T: FromStr>(&self, name: &str) -> Result<Option<T>, Error> {
         let parsed = self.given(name).map(|text| text.parse()).transpose();
-        parsed.map_err(|_| invalid(name, "write a whole number, in digits only"))
+        parsed.map_err(|_| Error::invalid(name, "write a whole number, in digits only"))
     }
 
     pub fn choice<T: DeserializeOwned>(&self, name: &str) -> Result<T, Error> {
-        serde_json::from_value(self.text(name).into()).map_err(|_| invalid(name, "choose one"))
+        serde_json::from_value(self.text(name).into())
+            .map_err(|_| Error::invalid(name, "choose one"))
     }
 
     pub fn target_id(&self) -> Result<i64, Error> {
@@ -107,7 +108,9 @@ impl Form {
     /// Guards what cannot be undone.
     pub fn require_confirmation(&self, name: &str) -> Result<(), Error> {
         let matches = self.text("confirmation").trim().eq_ignore_ascii_case(name);
-        matches.then_some(()).ok_or_else(|| invalid("confirmation", format!("type `{name}`")))
+        matches
+            .then_some(())
+            .ok_or_else(|| Error::invalid("confirmation", format!("type `{name}`")))
     }
 
     /// Shows a stored value, unless another was just typed.
@@ -147,10 +150,6 @@ impl Form {
     pub fn accept<T>(&mut self, outcome: Result<T, Error>) -> Option<T> {
         outcome.map_err(|error| self.refuse(error)).ok()
     }
-}
-
-pub fn invalid(field: &str, detail: impl Into<String>) -> Error {
-    Error::Invalid(vec![FieldError { field: field.into(), detail: detail.into() }])
 }
 
 /// Of a repeated name the last counts, which lets a hidden `false` stand before a checkbox.

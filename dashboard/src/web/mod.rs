@@ -19,7 +19,7 @@ use axum::routing::{MethodRouter, get};
 use syncline_api::{Api, Error, pages};
 
 pub use failure::Failure;
-pub use form::{Form, invalid};
+pub use form::Form;
 pub use guest::Guest;
 pub use visit::Visit;
 

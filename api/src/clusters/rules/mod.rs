@@ -11,13 +11,11 @@ use syncline_model::location::LocationKind;
 use url::Url;
 
 use super::{ClusterSettings, NewCluster};
-use crate::error::Faults;
+use crate::error::{Faults, REQUIRED};
 use crate::locations::Location;
 use crate::releases::Upgrades;
 use crate::releases::rules::input;
 use crate::{Error, Parsers, names, token};
-
-const REQUIRED: &str = "this field is required";
 
 #[derive(Clone, Default)]
 pub struct Settings {

@@ -2,10 +2,11 @@
 
 mod gates;
 pub(crate) mod input;
+mod verdicts;
 mod waves;
 mod window;
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::BTreeSet;
 
 use jiff::{SignedDuration, Timestamp};
 use semver::Version;
@@ -17,7 +18,8 @@ pub use window::Window;
 
 use super::{Plan, State};
 use crate::locations::SILENT_SECONDS;
-use gates::{Look, Trial};
+use gates::Trial;
+use verdicts::{enrol, failed_gate, review};
 
 /// Each wave's name, and the percentage of clusters that has the release once it is over.
 pub const WAVES: [(&str, usize); 4] = [("canary", 0), ("10%", 10), ("50%", 50), ("the rest", 100)];
@@ -214,73 +216,6 @@ fn behind(course: &Course, clusters: &[Subject], progress: &Progress) -> Vec<usi
     (0..clusters.len())
         .filter(|&at| !progress.state.is_undone() && is_behind(&clusters[at]))
         .collect()
-}
-
-fn enrol(cluster: &Subject, wave: usize, now: Timestamp) -> Member {
-    let fitness = cluster.fitness();
-    let trial =
-        (fitness <= Fitness::Asleep).then(|| Trial::new(&cluster.earlier, &cluster.status, now));
-    Member {
-        wave,
-        verdict: if trial.is_some() { Verdict::Watched } else { Verdict::Unjudged },
-        failure: None,
-        previous: cluster.current_release(),
-        returned: false,
-        upgraded_at: now,
-        fitness,
-        trial,
-    }
-}
-
-/// One that has passed is still watched, for faults that take long to show.
-fn review(course: &Course, cluster: &Subject, now: Timestamp, seconds: f64) -> Option<Member> {
-    let mut member = cluster.member.clone()?;
-    let Some(trial) = member.trial.as_mut().filter(|_| !course.progress.state.is_undone()) else {
-        return Some(member);
-    };
-    let (status, fitness, plan) = (&cluster.status, cluster.fitness(), &course.plan);
-    if fitness == Fitness::Stopped {
-        let verdict = match member.verdict {
-            Verdict::Watched => Verdict::Unjudged,
-            settled => settled,
-        };
-        return Some(Member { verdict, trial: None, ..member });
-    }
-    if !cluster.site.online {
-        trial.interrupt();
-        return Some(member);
-    }
-    match trial.judge(&Look {
-        status,
-        fitness,
-        version: &course.release.version,
-        plan,
-        now,
-        seconds,
-    }) {
-        Ok(true) if trial.arrived_at.is_some_and(|at| plan.has_soaked(member.wave, at, now)) => {
-            member.verdict = Verdict::Passed;
-        }
-        Ok(_) => {}
-        Err(gate) => {
-            (member.verdict, member.failure, member.trial) = (Verdict::Failed, Some(gate), None);
-        }
-    }
-    Some(member)
-}
-
-/// It counts organisations, so that one's outage cannot halt a rollout however many clusters it has.
-fn failed_gate(plan: &Plan, clusters: &[Subject], members: &[(usize, Member)]) -> Option<String> {
-    let (at, first) = members.iter().find(|(_, member)| member.verdict == Verdict::Failed)?;
-    let orgs = |counts: fn(Verdict) -> bool| {
-        let counted = members.iter().filter(|(_, member)| counts(member.verdict));
-        counted.map(|(at, _)| &clusters[*at].org).collect::<HashSet<_>>().len()
-    };
-    let (failed, judged) = (orgs(|v| v == Verdict::Failed), orgs(|v| v != Verdict::Unjudged));
-    let (Subject { org, name, .. }, gate) = (&clusters[*at], first.failure.as_ref()?);
-    (!plan.tolerates(failed, judged)).then(|| {
-        format!("A gate failed in {failed} of {judged} organisations. {org}/{name}: {gate}")
-    })
 }
 
 impl Plan {

@@ -1,0 +1,169 @@
+mod generations;
+mod view;
+
+use sqlx::types::Json;
+use sqlx::{PgConnection, PgExecutor, PgPool, Result, query, query_as, query_scalar};
+use syncline_model::cluster::{ClusterId, ClusterSpec, Release};
+
+pub use generations::{publish, publish_all, publish_each};
+pub use view::{find, get, list};
+
+use super::Leftovers;
+use super::rules::Settings;
+use crate::access::OrgId;
+use crate::releases::Upgrades;
+
+/// Keeps a rollout from changing either half meanwhile.
+pub async fn lock(tx: &mut PgConnection, org: OrgId, name: &str) -> Result<()> {
+    let select = query(
+        "SELECT FROM clusters WHERE org_id = $1 AND name = $2 AND removed_at IS NULL
+         ORDER BY twin_of NULLS FIRST FOR NO KEY UPDATE",
+    );
+    select.bind(org).bind(name).execute(tx).await.map(drop)
+}
+
+/// Empty once the cluster is removed.
+pub async fn secrets(db: impl PgExecutor<'_>, id: &ClusterId) -> Result<Vec<u8>> {
+    let select = query_scalar("SELECT coalesce(secrets, '') FROM clusters WHERE id = $1");
+    select.bind(id.as_str()).fetch_one(db).await
+}
+
+pub async fn leftovers(db: &PgPool, org: OrgId, name: Option<&str>) -> Result<Vec<Leftovers>> {
+    query_as(
+        "SELECT name, leftovers AS detail FROM clusters
+         WHERE org_id = $1 AND name = coalesce($2, name) AND leftovers IS NOT NULL
+             AND removed_at > now() - interval '30 days'
+         ORDER BY removed_at DESC LIMIT 100",
+    )
+    .bind(org)
+    .bind(name)
+    .fetch_all(db)
+    .await
+}
+
+/// Each cluster's id and name, and whether it is deleted.
+pub async fn in_location(
+    tx: &mut PgConnection,
+    location: i64,
+) -> Result<Vec<(ClusterId, String, bool)>> {
+    let select = query_scalar(
+        "SELECT json_build_array(id, name, deleted_at IS NOT NULL) FROM clusters
+         WHERE location_id = $1 AND removed_at IS NULL",
+    );
+    let rows: Vec<Json<_>> = select.bind(location).fetch_all(tx).await?;
+    Ok(rows.into_iter().map(|row| row.0).collect())
+}
+
+pub struct New<'a> {
+    pub id: &'a ClusterId,
+    pub org: OrgId,
+    pub name: &'a str,
+    pub location: i64,
+    pub twin_of: Option<&'a ClusterId>,
+    pub settings: &'a Settings,
+    /// Sealed.
+    pub secrets: Vec<u8>,
+    pub release: Option<Release>,
+}
+
+/// False if the name is taken.
+pub async fn insert(tx: &mut PgConnection, new: New<'_>) -> Result<bool> {
+    let inserted = query(
+        "WITH cluster AS (
+             INSERT INTO clusters
+                 (id, org_id, name, location_id, twin_of, spec, upgrades, secrets, release)
+             VALUES ($1, $2, $3, $4, $5, $6 - 'release', $7, $8, $9)
+             ON CONFLICT (org_id, name) WHERE removed_at IS NULL AND twin_of IS NULL DO NOTHING
+             RETURNING id)
+         INSERT INTO cluster_statuses (cluster_id) SELECT id FROM cluster",
+    )
+    .bind(new.id.as_str())
+    .bind(new.org)
+    .bind(new.name)
+    .bind(new.location)
+    .bind(new.twin_of.map(ClusterId::as_str))
+    .bind(Json(&new.settings.spec))
+    .bind(Json(&new.settings.upgrades))
+    .bind(new.secrets)
+    .bind(new.release.map(Json))
+    .execute(tx)
+    .await?;
+    Ok(inserted.rows_affected() == 1)
+}
+
+/// The rest of the settings are the upgrades and the sealed secrets.
+pub async fn update(
+    tx: &mut PgConnection,
+    id: &ClusterId,
+    spec: &ClusterSpec,
+    rest: Option<(&Upgrades, Vec<u8>)>,
+) -> Result<()> {
+    let (upgrades, secrets) = rest.unzip();
+    let update = query(
+        "UPDATE clusters SET spec = $2 - 'release', upgrades = coalesce($3, upgrades),
+             secrets = coalesce($4, secrets)
+         WHERE id = $1",
+    );
+    let update = update.bind(id.as_str()).bind(Json(spec)).bind(upgrades.map(Json));
+    update.bind(secrets).execute(tx).await.map(drop)
+}
+
+/// Makes a twin the holder of the name.
+pub async fn hand_over(tx: &mut PgConnection, from: &ClusterId, to: &ClusterId) -> Result<()> {
+    for statement in [
+        "UPDATE clusters SET twin_of = $2 WHERE $1 IN (id, twin_of) AND removed_at IS NULL",
+        "UPDATE clusters SET twin_of = NULL, (created_at, first_client_at) =
+             (SELECT created_at, first_client_at FROM clusters WHERE id = $1)
+         WHERE id = $2",
+    ] {
+        query(statement).bind(from.as_str()).bind(to.as_str()).execute(&mut *tx).await?;
+    }
+    Ok(())
+}
+
+pub async fn mark_deleted(tx: &mut PgConnection, id: &ClusterId) -> Result<()> {
+    let update = query("UPDATE clusters SET deleted_at = now() WHERE id = $1");
+    update.bind(id.as_str()).execute(tx).await.map(drop)
+}
+
+pub async fn delete_all(tx: &mut PgConnection, org: OrgId) -> Result<()> {
+    let update = query(
+        "UPDATE clusters SET deleted_at = coalesce(deleted_at, now())
+         WHERE org_id = $1 AND removed_at IS NULL",
+    );
+    update.bind(org).execute(&mut *tx).await?;
+    publish_all(tx, org).await
+}
+
+/// Only a cluster that its owner deleted can be removed. Returns its organisation and name, and
+/// whether it was a twin. A twin that outlasts it takes the name, and so is still listed.
+pub async fn mark_removed(
+    tx: &mut PgConnection,
+    location: i64,
+    id: &ClusterId,
+    leftovers: Option<&str>,
+) -> Result<Option<(OrgId, String, bool)>> {
+    let removed = query_as(
+        "WITH removed AS (
+             UPDATE clusters SET removed_at = now(), leftovers = $3, secrets = NULL
+             WHERE id = $2 AND location_id = $1 AND deleted_at IS NOT NULL AND removed_at IS NULL
+             RETURNING id, org_id, name, twin_of),
+         status AS (DELETE FROM cluster_statuses USING removed WHERE cluster_id = id)
+         SELECT org_id, name, twin_of IS NOT NULL FROM removed",
+    )
+    .bind(location)
+    .bind(id.as_str())
+    .bind(leftovers)
+    .fetch_optional(&mut *tx)
+    .await?;
+    let heir = query_scalar(
+        "SELECT to_json(id) FROM clusters WHERE twin_of = $1 AND removed_at IS NULL
+         LIMIT 1 FOR NO KEY UPDATE",
+    );
+    if removed.is_some()
+        && let Some(Json(heir)) = heir.bind(id.as_str()).fetch_optional(&mut *tx).await?
+    {
+        hand_over(tx, id, &heir).await?;
+    }
+    Ok(removed)
+}
