@@ -1,15 +1,21 @@
-//! Calls to the API: retried where that is safe, and with its problems put into words.
+//! Calls to the API, retried where that is safe.
+
+mod address;
+mod problem;
 
 use std::time::Duration;
 
 use reqwest::header::RETRY_AFTER;
-use reqwest::{Method, RequestBuilder, Response, StatusCode};
-use serde::Deserialize;
+use reqwest::{Method, RequestBuilder, Response};
 use serde_json::Value;
 use syncline_model::Secret;
-use url::{Host, Url};
+use url::Url;
+
+pub use address::parse_address;
 
 use crate::error::{Error, Kind, Result};
+use address::is_loopback;
+use problem::Problem;
 
 const TIMEOUT: Duration = Duration::from_secs(60);
 const RETRY_WAITS: [Duration; 2] = [Duration::from_millis(250), Duration::from_secs(1)];
@@ -24,45 +30,6 @@ pub struct Rest {
     token: Option<Secret>,
     /// Errors then advise on a cluster, not on the API.
     is_cluster: bool,
-}
-
-#[derive(Deserialize)]
-struct Problem {
-    detail: String,
-    request_id: Option<String>,
-    #[serde(default)]
-    errors: Vec<FieldError>,
-}
-
-#[derive(Deserialize)]
-struct FieldError {
-    field: String,
-    detail: String,
-}
-
-/// Takes the API's address with or without its scheme, `/v1` or a last slash.
-pub fn parse_address(text: &str) -> Result<Url> {
-    let text = text.trim().trim_matches(['"', '\'']).trim_end_matches('/');
-    let text = text.strip_suffix("/v1").unwrap_or(text);
-    let with = |scheme| Url::parse(&format!("{scheme}{text}")).ok();
-    let url = match text.contains("://") {
-        true => with(""),
-        false => with("http://").filter(is_loopback).or_else(|| with("https://")),
-    };
-    let is_plain =
-        |url: &Url| url.username().is_empty() && url.password().is_none() && url.query().is_none();
-    url.filter(|url| matches!(url.scheme(), "http" | "https") && is_plain(url)).ok_or_else(|| {
-        Kind::Input
-            .because("--api-url or SYNCLINE_API_URL must be a URL such as https://api.example.com")
-    })
-}
-
-fn is_loopback(url: &Url) -> bool {
-    match url.host() {
-        Some(Host::Ipv4(address)) => address.is_loopback(),
-        Some(Host::Ipv6(address)) => address.is_loopback(),
-        host => host == Some(Host::Domain("localhost")),
-    }
 }
 
 impl Rest {
@@ -225,35 +192,11 @@ impl Rest {
         if status.is_success() {
             return Ok(body);
         }
-        Err(match serde_json::from_str(&body) {
-            Ok(problem) => self.explain(status, problem),
+        Err(match serde_json::from_str::<Problem>(&body) {
+            Ok(problem) => problem.explain(status, self.token.is_some() && !self.is_cluster),
             Err(_) => Kind::Unavailable
                 .because(format!("{} (it answered {status})", self.not_the_api().message)),
         })
-    }
-
-    fn explain(&self, status: StatusCode, problem: Problem) -> Error {
-        let kind = match status.as_u16() {
-            400 | 413 | 422 => Kind::Input,
-            401 | 403 => Kind::Access,
-            404 | 410 => Kind::NotFound,
-            409 | 412 => Kind::Conflict,
-            429 | 500.. => Kind::Unavailable,
-            _ => Kind::Failed,
-        };
-        let mut message = problem.detail;
-        for FieldError { field, detail } in problem.errors {
-            if !message.contains(&detail) {
-                message += &format!("\n  {field}: {detail}");
-            }
-        }
-        if status == StatusCode::UNAUTHORIZED && self.token.is_some() && !self.is_cluster {
-            message += "\nRun `syncline login`, or check SYNCLINE_TOKEN if you set it.";
-        }
-        if let Some(id) = problem.request_id.filter(|_| status.is_server_error()) {
-            message += &format!("\nRequest id: {id}");
-        }
-        kind.because(message)
     }
 }
 
@@ -279,21 +222,6 @@ fn cause(mut error: &dyn std::error::Error) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn an_address_is_understood_as_people_type_it() {
-        for (typed, url) in [
-            (" https://API.example.com/v1/\r", "https://api.example.com/"),
-            ("api.example.com", "https://api.example.com/"),
-            ("localhost:8080", "http://localhost:8080/"),
-            ("\"http://10.0.0.1/syncline/\"", "http://10.0.0.1/syncline"),
-        ] {
-            assert_eq!(parse_address(typed).unwrap().as_str(), url);
-        }
-        for typed in ["ftp://a.test", "https://me:pw@a.test", "a b"] {
-            assert_eq!(parse_address(typed).unwrap_err().kind, Kind::Input, "{typed}");
-        }
-    }
 
     #[test]
     fn a_name_stays_one_segment() {
