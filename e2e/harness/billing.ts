@@ -9,7 +9,7 @@ import {defer, listen} from './scope.ts';
 import {eventually, until} from './wait.ts';
 
 export const SERVICE_KEY = 'sk_test_service';
-export const WEBHOOK_SECRET = 'whsec_current';
+const WEBHOOK_SECRET = 'whsec_current';
 
 /** A time in the spring of next year, such as `04-16T09:30`, in seconds since 1970. */
 export const at = time => Date.parse(`${month(time)}Z`) / 1000;
