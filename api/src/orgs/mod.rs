@@ -55,10 +55,6 @@ impl Org {
         self.version.clone()
     }
 
-    pub fn allows(&self, jurisdiction: &str) -> bool {
-        self.jurisdictions.is_empty() || self.jurisdictions.iter().any(|j| j == jurisdiction)
-    }
-
     /// Whether it may start anything.
     pub(crate) fn require_active(&self) -> Result<(), Error> {
         match &self.suspension {
