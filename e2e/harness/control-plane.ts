@@ -20,7 +20,7 @@ export async function startControlPlane(t, settings = async _url => ({})) {
     SYNCLINE_PUBLIC_URL: url,
     SYNCLINE_SMTP_URL: 'stdout',
     SYNCLINE_DNS_SERVERS: `127.0.0.1:${silentDNS.address().port}`,
-    SYNCLINE_DRAIN_NOTICE: '0',
+    SYNCLINE_DRAIN_NOTICE_SECONDS: '0',
     ...(await settings(url)),
   };
   const process = new Process(t, SYNCLINE, ['api', '--listen', `127.0.0.1:${port}`], env);

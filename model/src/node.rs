@@ -5,6 +5,12 @@ use serde::{Deserialize, Serialize};
 use crate::replication::ReplicationStatus;
 use crate::usage::Usage;
 
+/// The bearer token with which an operator asks. It travels in the clear, so it is not the key.
+pub fn status_token(cluster_key: &str) -> String {
+    let token = blake3::derive_key("syncline status token", cluster_key.as_bytes());
+    blake3::Hash::from(token).to_string()
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct NodeStatus {

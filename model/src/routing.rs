@@ -8,7 +8,10 @@ use crate::cluster::ClusterId;
 
 pub type Routes = BTreeMap<ClusterId, Route>;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+/// Above what any size of worker is meant to carry.
+const CONNECTIONS_PER_WORKER: usize = 20_000;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Route {
     /// The host names that reach the cluster. If there are none, `/<id>` reaches it.
@@ -18,7 +21,7 @@ pub struct Route {
     /// The ready ones.
     pub workers: Vec<WorkerAddress>,
     /// Through one gateway, counting those that wait for a worker.
-    pub max_connections: usize,
+    pub max_connections: Option<usize>,
     /// Whether it may be without workers until the gateway says that a client is waiting.
     #[serde(skip)]
     pub sleeps: bool,
@@ -27,16 +30,9 @@ pub struct Route {
     pub spreading: bool,
 }
 
-impl Default for Route {
-    fn default() -> Self {
-        Self {
-            hosts: Vec::new(),
-            domains: Vec::new(),
-            workers: Vec::new(),
-            max_connections: 20_000,
-            sleeps: false,
-            spreading: false,
-        }
+impl Route {
+    pub fn connection_limit(&self) -> usize {
+        self.max_connections.unwrap_or(CONNECTIONS_PER_WORKER * self.workers.len().max(1))
     }
 }
 

@@ -28,7 +28,7 @@ pub struct Args {
     #[arg(long, env = "SYNCLINE_LISTEN", default_value = "0.0.0.0:8080")]
     listen: SocketAddr,
     /// Seconds to keep serving after SIGTERM, while the load balancer turns away.
-    #[arg(long, env = "SYNCLINE_DRAIN_NOTICE", default_value_t = 5)]
+    #[arg(long, env = "SYNCLINE_DRAIN_NOTICE_SECONDS", default_value_t = 5)]
     drain_notice: u64,
     #[command(flatten)]
     storage: settings::Storage,

@@ -159,7 +159,7 @@ async fn connect(State(gateway): State<Arc<Gateway>>, mut request: Request) -> R
         return UNKNOWN.into_response();
     };
     let client = hyper::upgrade::on(&mut request);
-    let Some(admission) = gateway.admissions.admit(&cluster, route.max_connections) else {
+    let Some(admission) = gateway.admissions.admit(&cluster, route.connection_limit()) else {
         gateway.metrics.count("full");
         return handover::refuse(&handshake, client, Hint::Full);
     };

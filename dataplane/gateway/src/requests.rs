@@ -44,7 +44,7 @@ async fn forward(State(gateway): State<Arc<Gateway>>, mut request: Request) -> R
     let Some((cluster, route)) = address(&gateway, &mut request) else {
         return UNKNOWN.into_response();
     };
-    let Some(admission) = gateway.admissions.admit(&cluster, route.max_connections) else {
+    let Some(admission) = gateway.admissions.admit(&cluster, route.connection_limit()) else {
         return come_back("5", "The cluster is at its connection limit.");
     };
     let (mut head, body) = request.into_parts();

@@ -1,6 +1,7 @@
 //! Who may use the admin routes.
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use axum::extract::{Request, State};
 use axum::http::header::{AUTHORIZATION, WWW_AUTHENTICATE};
@@ -9,13 +10,15 @@ use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use secrecy::SecretString;
-use syncline_worker::{InspectorAccess, is_secret};
+use secrecy::{ExposeSecret, SecretString};
+use syncline_model::node::status_token;
+use syncline_worker::{InspectorAccess, PasswordRefusal, is_secret};
 
 use crate::tokens::{AdminTokens, Refusal};
 
 pub(crate) struct Gate {
-    open: bool,
+    admin: InspectorAccess,
+    /// These open nothing but the status routes.
     secrets: Vec<SecretString>,
     tokens: Option<AdminTokens>,
 }
@@ -27,12 +30,19 @@ impl Gate {
         operator: Option<SecretString>,
         tokens: Option<AdminTokens>,
     ) -> Self {
-        let (open, mut secrets) = match admin {
-            InspectorAccess::Open => (true, Vec::new()),
-            InspectorAccess::Password(password) => (false, vec![password]),
-        };
-        secrets.extend([key].into_iter().chain(operator));
-        Self { open, secrets, tokens }
+        let secrets = [status_token(key.expose_secret()).into()].into_iter().chain(operator);
+        Self { admin, secrets: secrets.collect(), tokens }
+    }
+
+    /// The password is tried last, so that no other credential counts as a guess at it.
+    async fn check_any(&self, offered: &str) -> Result<(), PasswordRefusal> {
+        let InspectorAccess::Password(password) = &self.admin else { return Ok(()) };
+        if self.secrets.iter().any(|secret| is_secret(secret, offered))
+            || self.check_token(offered).await.is_ok()
+        {
+            return Ok(());
+        }
+        password.check(offered, Instant::now())
     }
 
     async fn check_token(&self, offered: &str) -> Result<(), Refusal> {
@@ -45,16 +55,21 @@ pub(crate) async fn any_credential(
     request: Request,
     next: Next,
 ) -> Response {
-    let offered = offered_secret(request.headers()).unwrap_or_default();
-    if gate.open
-        || gate.secrets.iter().any(|secret| is_secret(secret, &offered))
-        || gate.check_token(&offered).await.is_ok()
-    {
-        return next.run(request).await;
+    match gate.check_any(&offered_secret(request.headers()).unwrap_or_default()).await {
+        Ok(()) => next.run(request).await,
+        Err(refusal) => {
+            let challenge = [(WWW_AUTHENTICATE, r#"Basic realm="Syncline""#)];
+            let advice = format!("{refusal} A current admin token works too.\n");
+            (status_of(&refusal), challenge, advice).into_response()
+        }
     }
-    let challenge = [(WWW_AUTHENTICATE, r#"Basic realm="Syncline""#)];
-    let advice = "This needs the admin password, or a current admin token.\n";
-    (StatusCode::UNAUTHORIZED, challenge, advice).into_response()
+}
+
+pub(crate) fn status_of(refusal: &PasswordRefusal) -> StatusCode {
+    match refusal {
+        PasswordRefusal::Wrong => StatusCode::UNAUTHORIZED,
+        PasswordRefusal::TooManyGuesses => StatusCode::TOO_MANY_REQUESTS,
+    }
 }
 
 pub(crate) async fn token_only(

@@ -1,6 +1,7 @@
 //! The route by which a cluster's admins read its past, and who counts as one.
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use axum::Router;
 use axum::body::Bytes;
@@ -9,11 +10,10 @@ use axum::http::header::{CACHE_CONTROL, CONTENT_TYPE};
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Response};
 use axum::routing::post;
-use secrecy::SecretString;
 use syncline_model::history::{READ_PATH, Read, Scope};
-use syncline_worker::{InspectorAccess, Problem, Worker, is_secret};
+use syncline_worker::{AdminPassword, InspectorAccess, Problem, Worker};
 
-use crate::gate::offered_secret;
+use crate::gate::{offered_secret, status_of};
 use crate::tokens::AdminTokens;
 
 /// Each cluster has one way in, so that no read gets past its audit.
@@ -21,7 +21,7 @@ enum Admins {
     /// In a region: the control plane signs a token for each read, once it is in the audit log.
     Tokens(Box<AdminTokens>),
     /// Anywhere else: the cluster's own password, which the control plane never has.
-    Password(SecretString),
+    Password(Arc<AdminPassword>),
     Nobody,
 }
 
@@ -75,10 +75,10 @@ impl Admins {
                     claims.history.ok_or_else(|| Problem::new(StatusCode::FORBIDDEN, advice))?;
                 Ok((claims.sub, Some(scope)))
             }
-            Self::Password(password) if is_secret(password, offered) => {
-                Ok(("the admin password".into(), None))
-            }
-            Self::Password(_) => Err(refuse("History needs the cluster's admin password.")),
+            Self::Password(password) => match password.check(offered, Instant::now()) {
+                Ok(()) => Ok(("the admin password".into(), None)),
+                Err(refusal) => Err(Problem::new(status_of(&refusal), refusal.to_string())),
+            },
             Self::Nobody => Err(refuse("Nobody may read history: ZERO_ADMIN_PASSWORD is not set.")),
         }
     }

@@ -48,6 +48,8 @@ pub struct Node {
     feeder: JoinHandle<()>,
     stop_feeder: CancellationToken,
     worker_ended: Option<oneshot::Receiver<()>>,
+    /// A coordinator's. A worker flushes its own as it drains.
+    records: Option<Records>,
     usage_file: Option<PathBuf>,
     _lock: File,
 }
@@ -68,8 +70,8 @@ impl Node {
                 return Err(SettingError::new("SYNCLINE_CLUSTER_KEY", problem).into());
             }
         };
-        let worker =
-            (role != Role::Coordinator).then(|| settings.worker(key.clone())).transpose()?;
+        let worker = || settings.worker(key.clone(), access.clone());
+        let worker = (role != Role::Coordinator).then(worker).transpose()?;
         let mut records = Records::open(&path.join("records.db"), settings.records)?;
 
         let ((origin, end), stop_feeder) = (Origin::pair(), CancellationToken::new());
@@ -84,6 +86,7 @@ impl Node {
             (Feed::Coordinator(follower.status), follower.task)
         };
         let heads = origin.heads.clone();
+        let own_records = worker.is_none().then(|| records.clone());
         let (routes, worker, worker_ended) = match worker {
             Some(config) => {
                 let (worker, ended) = Worker::start(config, origin, records)?;
@@ -106,7 +109,8 @@ impl Node {
         let gate = Gate::new(key, access, settings.operator_password(), settings.admin_tokens());
         let routes = routes.merge(routes::router(state.clone(), gate));
         tracing::info!(?role, version = env!("CARGO_PKG_VERSION"), "started");
-        Ok(Self { state, routes, feeder, stop_feeder, worker_ended, usage_file, _lock: lock })
+        let (records, _lock) = (own_records, lock);
+        Ok(Self { state, routes, feeder, stop_feeder, worker_ended, records, usage_file, _lock })
     }
 
     pub fn routes(&self) -> Router {
@@ -116,6 +120,9 @@ impl Node {
     /// Runs until `stop`, then drains. Its routes must be served until it returns.
     pub async fn run(mut self, stop: CancellationToken) -> Result<(), NodeError> {
         let outcome = self.serve(stop).await;
+        if let Some(records) = &self.records {
+            records.flush().await;
+        }
         // Nobody can ask any more, so what was used since the last question is left behind.
         if let Some(path) = &self.usage_file {
             let usage = serde_json::to_vec(&self.state.status().usage).unwrap_or_default();

@@ -11,6 +11,9 @@ use crate::json::{fields, json, value};
 
 /// A part ends with the first patch that takes it past this size.
 const PART_BYTES: usize = 64 << 10;
+/// Enough that most frames never grow.
+const FRAME_CAPACITY: usize = 128;
+const PATCH_CAPACITY: usize = 192;
 
 pub struct Poke {
     /// Tells it from its neighbours on one socket.
@@ -53,11 +56,23 @@ impl List {
 }
 
 impl Poke {
+    /// The stored size of its rows, which is about what they take to send.
+    pub fn row_bytes(&self) -> usize {
+        self.patches.iter().map(|patch| patch.row.row.as_bytes().len()).sum()
+    }
+
     pub fn into_frames(mut self) -> impl Iterator<Item = Vec<u8>> + Send {
         let id = self.id;
-        let open = move |kind: &str| format!(r#"["{kind}",{{"pokeID":"{id}""#).into_bytes();
+        let open = move |kind: &str, patches: usize| {
+            let capacity = FRAME_CAPACITY + (patches * PATCH_CAPACITY).min(PART_BYTES);
+            let mut frame = Vec::with_capacity(capacity);
+            [r#"[""#, kind, r#"",{"pokeID":""#].iter().for_each(|t| frame.extend(t.as_bytes()));
+            json(&mut frame, &id);
+            frame.push(b'"');
+            frame
+        };
         let frame = |kind, field: &str, value: &dyn Fn(&mut Vec<u8>)| {
-            let mut frame = open(kind);
+            let mut frame = open(kind, 0);
             frame.extend_from_slice(field.as_bytes());
             value(&mut frame);
             frame.extend_from_slice(b"}]");
@@ -75,7 +90,7 @@ impl Poke {
         let mut items = got.chain(self.patches.into_iter().map(Item::Patch)).peekable();
         let parts = std::iter::from_fn(move || {
             let mut list = items.peek()?.list();
-            let mut part = open("pokePart");
+            let mut part = open("pokePart", items.size_hint().0);
             part.extend_from_slice(list.brackets().0);
             while let Some(item) = items.next() {
                 item.write(&mut part);

@@ -111,6 +111,11 @@ impl Priors {
         self.rows.len()
     }
 
+    /// Makes room for this many rows in all.
+    pub fn reserve(&mut self, rows: usize) {
+        self.rows.reserve(rows.saturating_sub(self.len()), |prior| prior.row.hash);
+    }
+
     pub fn note(&mut self, row: &Held, was_held: bool) {
         let entry = self.rows.entry(row.hash, |p| p.row.same_row(row), |p| p.row.hash);
         if let Entry::Vacant(vacant) = entry {

@@ -27,6 +27,7 @@ impl Row {
         Self(bytes.into())
     }
 
+    #[inline]
     pub fn as_bytes(&self) -> &[u8] {
         &self.0
     }

@@ -93,6 +93,7 @@ impl Transaction {
         }
         let mut state = shared.state.write();
         state.counters = self.counters;
+        state.commits += 1;
         if catalog_changed {
             state.catalogs.insert(version, self.catalog.clone());
         }

@@ -28,7 +28,7 @@ pub use commit::Durability;
 pub use error::{Error, Result};
 pub use file::FORMAT;
 pub use log::{LogCursor, Position};
-pub use reader::Reader;
+pub use reader::{Batch, Reader};
 pub use replay::{Replayed, Replayer};
 pub use replica::{Options, Replica};
 pub use snapshot::Download;

@@ -14,6 +14,7 @@ impl Reader {
     /// When Postgres committed the last transaction in a version, by its clock. That of a copy
     /// is when the copy was swapped in. Times never fall, and are the same on every node.
     pub fn time_of(&self, version: Version) -> Result<SystemTime, ReadError> {
+        self.end_transaction()?;
         let sql = "SELECT moment FROM versions WHERE version = ?1";
         let moment = first(&self.db, sql, [version as i64], |row| unsigned(row, 0))?;
         moment.map(file::from_millis).ok_or(ReadError::HistoryGone(version))
@@ -42,6 +43,7 @@ impl Reader {
         budget: &mut Budget,
     ) -> Result<BTreeSet<Version>, ReadError> {
         let (state, table) = (&self.replica.shared().state, scan.table.id);
+        self.end_transaction()?;
         let shape = Shape::of_scan(scan);
         let is_fixed = |column: usize| scan.equal.iter().any(|pair| pair.0 == column);
         loop {

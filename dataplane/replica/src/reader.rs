@@ -1,5 +1,6 @@
 //! Reads as of a version: current rows that are old enough, merged with rows replaced since.
 
+use std::cell::Cell;
 use std::cmp::Ordering;
 
 use rusqlite::{Connection, Params};
@@ -11,15 +12,30 @@ use crate::plan::{Shape, Walk, equal_key};
 use crate::state::{Layout, Phase};
 use crate::{Error, Replica, Result};
 
-/// One SQLite connection. It holds no read transaction between calls.
+/// One SQLite connection. Only a [`Batch`] holds a read transaction between calls.
 pub struct Reader {
     pub(crate) db: Connection,
     pub(crate) replica: Replica,
 }
 
+/// Many reads in a row. Taking SQLite's locks costs as much as a lookup, so they share one
+/// transaction for as long as nothing is committed.
+pub struct Batch<'a> {
+    reader: &'a Reader,
+    /// How many commits its transaction is sure to see.
+    sees: Cell<Option<u64>>,
+}
+
 impl Reader {
-    fn written_since(&self, layout: &Layout, version: Version) -> bool {
-        self.replica.changed_since(layout.table.id, version)
+    pub fn batch(&self) -> Batch<'_> {
+        Batch { reader: self, sees: Cell::new(None) }
+    }
+
+    pub(crate) fn end_transaction(&self) -> Result<()> {
+        if !self.db.is_autocommit() {
+            run(&self.db, "COMMIT", [])?;
+        }
+        Ok(())
     }
 }
 
@@ -31,15 +47,44 @@ impl Source for Reader {
         limit: usize,
         budget: &mut Budget,
     ) -> Result<Vec<Row>, ReadError> {
-        let state = &self.replica.shared().state;
-        let shape = Shape::of_scan(scan);
+        self.batch().page(version, scan, limit, budget)
+    }
+}
+
+impl Batch<'_> {
+    fn see(&self, commits: u64) -> Result<()> {
+        if self.sees.replace(Some(commits)) != Some(commits) || self.reader.db.is_autocommit() {
+            self.reader.end_transaction().inspect_err(|_| self.sees.set(None))?;
+            run(&self.reader.db, "BEGIN", [])?;
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Batch<'_> {
+    fn drop(&mut self) {
+        // If this fails, the next read tries again and reports it.
+        let _ = self.reader.end_transaction();
+    }
+}
+
+impl Source for Batch<'_> {
+    fn page(
+        &self,
+        version: Version,
+        scan: &Scan<'_>,
+        limit: usize,
+        budget: &mut Budget,
+    ) -> Result<Vec<Row>, ReadError> {
+        let Reader { db, replica } = self.reader;
+        let (state, shape) = (&replica.shared().state, Shape::of_scan(scan));
         loop {
-            let layout = {
+            let (layout, commits) = {
                 let state = state.read();
                 state.check_readable(version)?;
                 let stored = state.tables.get(&scan.table.id);
                 let stored = stored.filter(|stored| stored.layout.phase != Phase::Shadow);
-                stored.ok_or(Error::NoTable(scan.table.id))?.layout.clone()
+                (stored.ok_or(Error::NoTable(scan.table.id))?.layout.clone(), state.commits)
             };
             if limit == 0 {
                 return Ok(Vec::new());
@@ -47,18 +92,15 @@ impl Source for Reader {
             let limit = if shape.unique.is_some() { 1 } else { limit };
             let walk = shape.walk(&layout);
             let mut history = None;
-            let mut page = Page { db: &self.db, version, scan, budget, top: Top::new(limit) };
+            let mut page = Page { db, version, scan, budget, top: Top::new(limit) };
 
-            run(&self.db, "BEGIN", [])?;
+            self.see(commits)?;
             let mut outcome = page.add_current(walk);
             // Asked only now that the transaction has its snapshot.
             let settled = shape.unique.is_some() && !page.top.rows.is_empty();
-            if outcome.is_ok() && !settled && self.written_since(&layout, version) {
+            if outcome.is_ok() && !settled && replica.changed_since(layout.table.id, version) {
                 history = shape.history(&layout);
                 outcome = page.add_replaced(history.map(AsRef::as_ref), &shape, &layout);
-            }
-            if !self.db.is_autocommit() {
-                run(&self.db, "COMMIT", [])?;
             }
 
             // Trimming and eviction announce themselves before they delete.

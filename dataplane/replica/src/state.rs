@@ -98,6 +98,8 @@ pub(crate) struct State {
     pub catalogs: BTreeMap<Version, Arc<Catalog>>,
     /// SQLite tables that nothing refers to, to be emptied in slices.
     pub garbage: BTreeSet<String>,
+    /// Of any kind, since the replica was opened.
+    pub commits: u64,
 }
 
 impl State {
@@ -115,7 +117,7 @@ impl State {
             garbage.remove(&name);
         }
         let catalogs = load_catalogs(db, counters.oldest)?;
-        Ok(Self { counters, tables: tables.into_iter().collect(), catalogs, garbage })
+        Ok(Self { counters, tables: tables.into_iter().collect(), catalogs, garbage, commits: 0 })
     }
 
     /// Each readable catalog with the first readable version that has it, oldest first.

@@ -8,6 +8,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use syncline_model::Secret;
 use syncline_model::agent::Topic;
+use syncline_model::node::status_token;
 use tokio::task::JoinSet;
 
 use crate::{Question, answers};
@@ -66,7 +67,7 @@ impl Diagnostics {
         let (path, mut scrapes) = (answers::path(topic)?, JoinSet::new());
         for (name, address, key) in self.0.lock().nodes.clone() {
             let request = http.get(format!("http://{address}{path}"));
-            let request = request.bearer_auth(key.expose()).timeout(SCRAPE_TIMEOUT);
+            let request = request.bearer_auth(status_token(key.expose())).timeout(SCRAPE_TIMEOUT);
             scrapes.spawn(async move {
                 Some((name, request.send().await.ok()?.error_for_status().ok()?.text().await.ok()?))
             });

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use syncline_model::Secret;
 use syncline_model::cluster::ClusterId;
-use syncline_model::node::NodeStatus;
+use syncline_model::node::{NodeStatus, status_token};
 use tokio::io::{AsyncBufRead, AsyncBufReadExt};
 use tokio::sync::watch;
 use tokio::time::timeout;
@@ -144,7 +144,8 @@ impl Node {
 
     async fn ask_status(&self, address: SocketAddr) -> reqwest::Result<Box<NodeStatus>> {
         let request = self.driver.config.http.get(format!("http://{address}/status"));
-        let request = request.bearer_auth(self.cluster_key.expose()).timeout(STATUS_TIMEOUT);
+        let request =
+            request.bearer_auth(status_token(self.cluster_key.expose())).timeout(STATUS_TIMEOUT);
         request.send().await?.error_for_status()?.json().await
     }
 

@@ -118,7 +118,7 @@ async fn a_cluster_that_stays_unready_sends_a_retry_and_no_terminal_error() {
 #[tokio::test]
 async fn a_full_cluster_fails_alone_until_someone_leaves() {
     let (rig, worker) = (Rig::start(patient()).await, Worker::start("w", 101).await);
-    rig.route("a", Route { max_connections: 2, ..route(&[&worker]) });
+    rig.route("a", Route { max_connections: Some(2), ..route(&[&worker]) });
     rig.route("b", route(&[&worker]));
     let (first, _second) = (rig.connect("a", "g").await, rig.connect("a", "g").await);
     assert_eq!(rig.connect("a", "g").await.farewell().await.0, "ServerOverloaded");

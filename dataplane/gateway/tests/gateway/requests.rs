@@ -45,7 +45,7 @@ async fn any_method_reaches_a_worker_without_the_clusters_segment() {
 #[tokio::test]
 async fn bodies_stream_both_ways_and_hold_a_place_meanwhile() {
     let rig = Rig::start(patient()).await;
-    rig.route("a", Route { max_connections: 1, ..echo().await });
+    rig.route("a", Route { max_connections: Some(1), ..echo().await });
     let head = "POST /a/q/x HTTP/1.1\r\nHost: gw\r\nTransfer-Encoding: chunked\r\n\r\n";
     let mut open = rig.send(head).await;
     open.socket.write_all(b"5\r\nhello\r\n").await.unwrap();

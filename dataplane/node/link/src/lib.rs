@@ -5,6 +5,7 @@ mod follow;
 mod forward;
 mod lineage;
 mod origin;
+mod record_file;
 mod records;
 mod remote_records;
 mod serve;

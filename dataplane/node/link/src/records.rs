@@ -3,16 +3,19 @@
 
 use std::collections::HashMap;
 use std::path::Path;
-use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
-use std::time::{Duration, Instant, SystemTime};
+use std::sync::Arc;
+use std::sync::mpsc::{Receiver, RecvTimeoutError, SyncSender, sync_channel};
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use rusqlite::{Connection, OptionalExtension, params};
+use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
+use crate::record_file::RecordFile;
 use crate::remote_records::RemoteRecords;
 
-const SWEEP_INTERVAL: Duration = Duration::from_secs(60);
+/// Puts that come faster than this share a transaction.
+const WRITE_INTERVAL: Duration = Duration::from_millis(20);
 pub(crate) const QUEUED_REQUESTS: usize = 16_384;
 
 #[derive(Clone, Copy, Debug)]
@@ -35,28 +38,31 @@ pub struct RecordsError(String);
 #[derive(Clone)]
 pub struct Records {
     requests: SyncSender<Request>,
+    unwritten: Unwritten,
     remote: Option<RemoteRecords>,
 }
 
-pub(crate) enum Request {
-    Put(u64, Bytes),
+type Unwritten = Arc<Mutex<HashMap<u64, Bytes>>>;
+
+enum Request {
+    /// There are puts to write, when it is time.
+    Wake,
     Get(Vec<u64>, oneshot::Sender<HashMap<u64, Bytes>>),
+    Flush(oneshot::Sender<()>),
 }
 
 impl Records {
     /// Starts afresh if the file is damaged.
     pub fn open(path: &Path, limits: RecordLimits) -> Result<Self, RecordsError> {
-        let connection = connect(path).or_else(|_| {
-            let _ = std::fs::remove_file(path);
-            connect(path)
-        });
-        let connection = connection.map_err(|error| RecordsError(error.to_string()))?;
-        let (requests, queue) = sync_channel(QUEUED_REQUESTS);
+        let file = RecordFile::open(path, limits);
+        let file = file.map_err(|error| RecordsError(error.to_string()))?;
+        let ((requests, queue), unwritten) = (sync_channel(QUEUED_REQUESTS), Unwritten::default());
+        let records = Self { requests, unwritten: unwritten.clone(), remote: None };
         let thread = std::thread::Builder::new().name("records".into());
         thread
-            .spawn(move || serve(&connection, &queue, limits))
+            .spawn(move || serve(file, &queue, &unwritten))
             .map_err(|error| RecordsError(error.to_string()))?;
-        Ok(Self { requests, remote: None })
+        Ok(records)
     }
 
     pub(crate) fn backed_by(self, remote: RemoteRecords) -> Self {
@@ -94,16 +100,24 @@ impl Records {
         found
     }
 
-    /// Returns once earlier puts are written, on the coordinator too if it answers.
+    /// Returns once earlier puts are written, and the coordinator has them too if it answers.
     pub async fn flush(&self) {
-        self.get_here(Vec::new()).await;
+        let (done, written) = oneshot::channel();
+        let _ = self.requests.try_send(Request::Flush(done));
+        let _ = written.await;
         if let Some(remote) = &self.remote {
             remote.get(Vec::new(), true).await;
         }
     }
 
     fn put_here(&self, key: u64, body: Bytes) {
-        let _ = self.requests.try_send(Request::Put(key, body));
+        let mut unwritten = self.unwritten.lock();
+        if unwritten.is_empty() {
+            let _ = self.requests.try_send(Request::Wake);
+        }
+        if unwritten.len() < QUEUED_REQUESTS {
+            unwritten.insert(key, body);
+        }
     }
 
     async fn get_here(&self, keys: Vec<u64>) -> HashMap<u64, Bytes> {
@@ -113,76 +127,37 @@ impl Records {
     }
 }
 
-fn connect(path: &Path) -> rusqlite::Result<Connection> {
-    let connection = Connection::open(path)?;
-    connection.execute_batch(
-        "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA cache_size = -1024;
-         CREATE TABLE IF NOT EXISTS records (key INTEGER PRIMARY KEY, put_at INTEGER, body BLOB);
-         CREATE INDEX IF NOT EXISTS records_by_age ON records (put_at);",
-    )?;
-    Ok(connection)
-}
-
-fn serve(connection: &Connection, queue: &Receiver<Request>, limits: RecordLimits) {
-    let mut swept: Option<Instant> = None;
-    let mut failing = false;
-    while let Ok(first) = queue.recv() {
-        let mut puts = Vec::new();
-        let mut gets = Vec::new();
-        for request in [first].into_iter().chain(queue.try_iter().take(1_024)) {
-            match request {
-                Request::Put(key, body) => puts.push((key, body)),
-                Request::Get(keys, reply) => gets.push((keys, reply)),
+fn serve(mut file: RecordFile, queue: &Receiver<Request>, unwritten: &Unwritten) {
+    let mut next_write = Instant::now();
+    // The first write also drops what has aged since the file was last open.
+    file.write(&HashMap::new());
+    loop {
+        let request = if unwritten.lock().is_empty() {
+            queue.recv().map_err(RecvTimeoutError::from)
+        } else {
+            queue.recv_timeout(next_write.saturating_duration_since(Instant::now()))
+        };
+        let is_last = matches!(request, Err(RecvTimeoutError::Disconnected));
+        if is_last || matches!(request, Ok(Request::Flush(_))) || next_write <= Instant::now() {
+            let puts = std::mem::take(&mut *unwritten.lock());
+            if !puts.is_empty() {
+                file.write(&puts);
+                next_write = Instant::now() + WRITE_INTERVAL;
             }
         }
-        let mut outcome = Ok(());
-        if swept.is_none_or(|at| at.elapsed() > SWEEP_INTERVAL) {
-            swept = Some(Instant::now());
-            outcome = sweep(connection, limits);
-        }
-        let outcome = outcome.and(write(connection, &puts));
-        if let (Err(error), false) = (&outcome, failing) {
-            tracing::warn!(%error, "cannot store resume records; returning clients download afresh");
-        }
-        failing = outcome.is_err();
-        for (keys, reply) in gets {
-            let found =
-                keys.into_iter().filter_map(|key| Some((key, read(connection, key).ok()??)));
-            let _ = reply.send(found.collect());
+        match request {
+            Ok(Request::Get(keys, reply)) => {
+                let find = |key| {
+                    let body = unwritten.lock().get(&key).cloned();
+                    Some((key, body.or_else(|| file.read(key))?))
+                };
+                let _ = reply.send(keys.into_iter().filter_map(find).collect());
+            }
+            Ok(Request::Flush(done)) => drop(done),
+            Ok(Request::Wake) | Err(RecvTimeoutError::Timeout) => {}
+            Err(RecvTimeoutError::Disconnected) => return,
         }
     }
-}
-
-fn write(connection: &Connection, puts: &[(u64, Bytes)]) -> rusqlite::Result<()> {
-    let transaction = connection.unchecked_transaction()?;
-    let mut put = connection.prepare_cached("REPLACE INTO records VALUES (?, ?, ?)")?;
-    for (key, body) in puts {
-        put.execute(params![key.cast_signed(), now_ms(), &body[..]])?;
-    }
-    transaction.commit()
-}
-
-fn read(connection: &Connection, key: u64) -> rusqlite::Result<Option<Bytes>> {
-    let mut select = connection.prepare_cached("SELECT body FROM records WHERE key = ?")?;
-    let body = select.query_row([key.cast_signed()], |row| row.get::<_, Vec<u8>>(0));
-    Ok(body.optional()?.map(Bytes::from))
-}
-
-fn sweep(connection: &Connection, limits: RecordLimits) -> rusqlite::Result<()> {
-    let age = i64::try_from(limits.age.as_millis()).unwrap_or(i64::MAX);
-    connection.execute("DELETE FROM records WHERE put_at <= ?", [now_ms().saturating_sub(age)])?;
-    let size = "SELECT (page_count - freelist_count) * page_size
-                FROM pragma_page_count, pragma_freelist_count, pragma_page_size";
-    let oldest =
-        "DELETE FROM records WHERE key IN (SELECT key FROM records ORDER BY put_at LIMIT 64)";
-    while connection.query_row(size, [], |row| row.get::<_, i64>(0))?.cast_unsigned() > limits.bytes
-        && connection.execute(oldest, [])? > 0
-    {}
-    Ok(())
-}
-
-fn now_ms() -> i64 {
-    SystemTime::UNIX_EPOCH.elapsed().map_or(0, |elapsed| elapsed.as_millis() as i64)
 }
 
 #[cfg(test)]
@@ -204,6 +179,7 @@ mod tests {
             [(u64::MAX, vec![7; 4_096].into())].into()
         );
 
+        records.flush().await;
         assert_eq!(stored(RecordLimits::default()).await.len(), 200);
         let kept = stored(RecordLimits { bytes: 500_000, ..RecordLimits::default() }).await.len();
         assert!((1..123).contains(&kept), "{kept}");

@@ -8,7 +8,7 @@ use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::{sleep, timeout};
 
 use crate::client::Client;
-use crate::records::{QUEUED_REQUESTS, Request};
+use crate::records::QUEUED_REQUESTS;
 use crate::wire::{Call, MAX_CALL_BYTES, Record, Reply};
 use crate::{FollowStatus, Problem};
 
@@ -21,6 +21,11 @@ const BATCH_BYTES: usize = 1 << 20;
 /// A larger call may be what the coordinator refuses, so it is not repeated.
 const MOST_BYTES: usize = MAX_CALL_BYTES / 2;
 const BATCH_KEYS: usize = 1024;
+
+pub(crate) enum Request {
+    Put(u64, Bytes),
+    Get(Vec<u64>, oneshot::Sender<HashMap<u64, Bytes>>),
+}
 
 #[derive(Clone)]
 pub(crate) struct RemoteRecords {

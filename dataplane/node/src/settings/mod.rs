@@ -12,7 +12,7 @@ pub use guard::guard_upstream;
 use secrecy::SecretString;
 use syncline_link::RecordLimits;
 use syncline_model::cluster::Size;
-use syncline_worker::{EndpointConfig, InspectorAccess};
+use syncline_worker::{AdminPassword, EndpointConfig, InspectorAccess};
 use url::Url;
 pub use variables::{SettingError, Variables};
 
@@ -164,6 +164,7 @@ impl Settings {
     pub(crate) fn worker(
         &self,
         cluster_key: SecretString,
+        inspector: InspectorAccess,
     ) -> Result<syncline_worker::Config, SettingError> {
         let variables = &self.variables;
         if let Some(name) = JWT_SETTINGS.iter().find(|name| variables.text(name).is_some()) {
@@ -183,7 +184,7 @@ impl Settings {
             query: endpoint(variables, "ZERO_QUERY", "ZERO_GET_QUERIES")?,
             mutate: endpoint(variables, "ZERO_MUTATE", "ZERO_PUSH")?,
             address_guard: guard::read(variables)?,
-            inspector: self.admin_access()?,
+            inspector,
             revalidate_every: every("ZERO_AUTH_REVALIDATE_INTERVAL_SECONDS")?,
             retransform_every: every("ZERO_AUTH_RETRANSFORM_INTERVAL_SECONDS")?,
             renew_every: (self.replica.history_age / 4).clamp(5 * SECOND, 600 * SECOND),
@@ -195,7 +196,9 @@ impl Settings {
     pub(crate) fn admin_access(&self) -> Result<InspectorAccess, SettingError> {
         const NAME: &str = "ZERO_ADMIN_PASSWORD";
         match (self.variables.secret(NAME), self.variables.text("NODE_ENV")) {
-            (Some(password), _) => Ok(InspectorAccess::Password(password)),
+            (Some(password), _) => {
+                Ok(InspectorAccess::Password(AdminPassword::new(password).into()))
+            }
             (None, Some("development")) => Ok(InspectorAccess::Open),
             (None, _) => Err(SettingError::new(
                 NAME,
@@ -266,7 +269,8 @@ mod tests {
 
     fn worker(pairs: &[(&str, &str)]) -> Result<syncline_worker::Config, SettingError> {
         let variables = [("NODE_ENV", "development")].iter().chain(pairs).copied().collect();
-        Settings::read(variables)?.worker("key".into())
+        let settings = Settings::read(variables)?;
+        settings.worker("key".into(), settings.admin_access()?)
     }
 
     #[test]

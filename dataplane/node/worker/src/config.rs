@@ -1,10 +1,12 @@
 //! What a worker is told when it starts.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use secrecy::SecretString;
 use syncline_model::address::AddressGuard;
 
+use crate::AdminPassword;
 use crate::app::EndpointConfig;
 
 pub struct Config {
@@ -32,7 +34,7 @@ pub struct Config {
 pub enum InspectorAccess {
     /// For development.
     Open,
-    Password(SecretString),
+    Password(Arc<AdminPassword>),
 }
 
 impl Config {

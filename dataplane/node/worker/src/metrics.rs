@@ -4,9 +4,9 @@ mod definitions;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::{Duration, Instant};
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::time::{Duration, Instant, SystemTime};
 
 pub(crate) use definitions::define;
 use parking_lot::Mutex;
@@ -83,6 +83,8 @@ pub struct QueryCost {
     pub loads: Counter,
     pub load_nanos: Counter,
     pub rows_read: Counter,
+    /// Whether its last load was too much for the hub's thread.
+    pub is_heavy: AtomicBool,
     pub updates: Counter,
     /// An equal share of each step that changed it, since shared windows have no one owner.
     pub update_nanos: Counter,
@@ -113,7 +115,7 @@ pub struct Metrics {
     pub connections_accepted: Counter,
     pub groups: Counter,
     pub windows: Counter,
-    pub sent_bytes: Counter,
+    pub sent_bytes: Arc<Counter>,
     pub pokes: Counter,
     pub reads: Counter,
     /// Returning clients that were sent a difference.
@@ -138,7 +140,7 @@ impl Metrics {
             connections_accepted: Counter::default(),
             groups: Counter::default(),
             windows: Counter::default(),
-            sent_bytes: Counter::default(),
+            sent_bytes: Arc::default(),
             pokes: Counter::default(),
             reads: Counter::default(),
             resumes: Counter::default(),
@@ -181,7 +183,10 @@ impl Metrics {
         }
     }
 
-    pub(crate) fn record_delivery(&self, delay: Duration) {
+    /// `committed_at` is for a poke that a commit caused.
+    pub(crate) fn count_poke(&self, committed_at: Option<SystemTime>) {
+        self.pokes.add(1);
+        let Some(Ok(delay)) = committed_at.map(|at| at.elapsed()) else { return };
         self.delivery_time.record(delay, &[]);
         self.deliveries.add(1);
         self.delivery_micros.add(delay.as_micros() as u64);

@@ -8,8 +8,8 @@ use parking_lot::Mutex;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Rate {
-    spacing: Duration,
-    burst: u32,
+    pub spacing: Duration,
+    pub burst: u32,
 }
 
 /// The stock client batches its changes of queries to one every 10 ms.

@@ -27,6 +27,8 @@ const VISITED_VERSIONS: usize = 65_536;
 pub struct Step {
     /// The queries whose rows may differ, or that have a [`Graph::fault`].
     pub changed: Vec<QueryId>,
+    /// Those of them that may also have opened, closed or failed.
+    pub moved: Vec<QueryId>,
     pub windows_visited: usize,
     pub rows_read: u64,
 }
@@ -118,16 +120,28 @@ impl Graph {
                 self.close(child);
             }
         }
-        let readers = self.unsettled.iter().flat_map(|&feed| self.readers_of(feed));
-        let mut changed: Vec<QueryId> = readers.collect();
-        changed.sort_unstable();
-        changed.dedup();
-        for &query in &changed {
+        let (changed, moved) = self.changed_and_moved_queries();
+        for &query in &moved {
             let mut selector = advance.selector(0);
             self.refresh(query, &mut selector);
             advance.spent += selector.budget.spent();
         }
-        Step { changed, windows_visited, rows_read: advance.spent }
+        Step { changed, moved, windows_visited, rows_read: advance.spent }
+    }
+
+    fn changed_and_moved_queries(&self) -> (Vec<QueryId>, Vec<QueryId>) {
+        let (mut changed, mut moved) = (Vec::new(), Vec::new());
+        for &feed in &self.unsettled {
+            for query in self.readers_of(feed) {
+                changed.push(query);
+                moved.extend((!self.is_unmoved_by(query, feed)).then_some(query));
+            }
+        }
+        for queries in [&mut changed, &mut moved] {
+            queries.sort_unstable();
+            queries.dedup();
+        }
+        (changed, moved)
     }
 
     fn route(&self, changes: &Changes, advance: &mut Advance<'_>) {

@@ -15,7 +15,7 @@ pub struct Holdings {
 
 impl Holdings {
     /// Moves to what `queries` show now, and notes in each of `outboxes` what may have changed.
-    /// Call it when the queries change, and when [`Graph::advance`] reports one of them.
+    /// Call it when the queries change, and when [`Graph::advance`] reports that one has moved.
     pub fn update(
         &mut self,
         graph: &mut Graph,
@@ -25,30 +25,40 @@ impl Holdings {
         let mut now: Vec<FeedId> = queries.flat_map(|query| graph.shown(query)).collect();
         now.sort_unstable();
         now.dedup();
-        if !outboxes.is_empty() {
-            let feed = |id: &FeedId| &graph.feeds[id.slot()];
-            let entered = now.iter().filter(|id| self.feeds.binary_search(id).is_err());
-            let left = self.feeds.iter().filter(|id| now.binary_search(id).is_err());
-            let changed = self.feeds(graph).filter_map(|feed| feed.priors.as_ref());
-            let rows: Vec<&Held> = (changed.flat_map(Priors::iter).map(|prior| &prior.row))
-                .chain(entered.chain(left).flat_map(|id| feed(id).rows()))
-                .collect();
-            let find = self.finder(graph, rows.len());
-            for row in rows {
-                let prior = find(row);
-                outboxes.iter_mut().for_each(|out| out.note(prior.unwrap_or(row), prior.is_some()));
-            }
-        }
-
+        self.note_way_to(graph, &now, outboxes);
         if now != self.feeds {
             now.iter().for_each(|&id| graph.retain_feed(id));
             std::mem::replace(&mut self.feeds, now).into_iter().for_each(|id| graph.close_feed(id));
         }
     }
 
-    /// Every row held; one that several queries hold comes up more than once.
-    pub fn rows<'a>(&'a self, graph: &'a Graph) -> impl Iterator<Item = &'a Held> {
-        self.feeds(graph).flat_map(Feed::rows)
+    /// Does for [`Holdings::update`] when its queries have changed and none has moved.
+    pub fn follow(&self, graph: &Graph, outboxes: &mut [&mut Priors]) {
+        self.note_way_to(graph, &self.feeds, outboxes);
+    }
+
+    fn note_way_to(&self, graph: &Graph, now: &[FeedId], outboxes: &mut [&mut Priors]) {
+        if outboxes.is_empty() {
+            return;
+        }
+        let feed = |id: &FeedId| &graph.feeds[id.slot()];
+        let entered = now.iter().filter(|id| self.feeds.binary_search(id).is_err());
+        let left = self.feeds.iter().filter(|id| now.binary_search(id).is_err());
+        let changed = self.feeds(graph).filter_map(|feed| feed.priors.as_ref());
+        let rows: Vec<&Held> = (changed.flat_map(Priors::iter).map(|prior| &prior.row))
+            .chain(entered.chain(left).flat_map(|id| feed(id).rows()))
+            .collect();
+        let find = self.finder(graph, rows.len());
+        for row in rows {
+            let prior = find(row);
+            outboxes.iter_mut().for_each(|out| out.note(prior.unwrap_or(row), prior.is_some()));
+        }
+    }
+
+    /// Notes every row held as new to a client, unless `outbox` says that it had the row.
+    pub fn note_all(&self, graph: &Graph, outbox: &mut Priors) {
+        outbox.reserve(self.feeds(graph).map(Feed::len).max().unwrap_or(0));
+        self.feeds(graph).flat_map(Feed::rows).for_each(|row| outbox.note(row, false));
     }
 
     /// What a client with these priors must be sent.

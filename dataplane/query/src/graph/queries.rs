@@ -4,6 +4,7 @@ use std::convert::Infallible;
 use std::sync::Arc;
 
 use foldhash::HashMap;
+use smallvec::SmallVec;
 
 use super::feed::FeedIds;
 use super::{FeedId, Graph, Load, QueryFault, QueryId};
@@ -13,9 +14,11 @@ use crate::{Held, Outline, Plan, Tree};
 pub(super) struct Query {
     plan: Arc<Plan>,
     /// One for each subquery of the gate; `None` where a null pin joins nothing.
-    gates: Vec<Option<FeedId>>,
+    gates: SmallVec<[Option<FeedId>; 2]>,
     /// Loaded only while the gate is open, so a user without access costs nothing.
     body: Option<FeedId>,
+    /// Whether its feeds' rows are synced. Witnesses are sent only with a row to witness.
+    shows: bool,
     fault: Option<Box<QueryFault>>,
 }
 
@@ -32,7 +35,8 @@ impl Graph {
         plan: &Arc<Plan>,
         load: &mut Load<'_>,
     ) -> Result<QueryId, QueryFault> {
-        let query = Query { plan: plan.clone(), gates: Vec::new(), body: None, fault: None };
+        let gates = SmallVec::new();
+        let query = Query { plan: plan.clone(), gates, body: None, shows: false, fault: None };
         let id = QueryId::new(self.queries.insert(query));
         let mut selector = Selector::new(load.source, self.version, load.budget);
         let outcome = self
@@ -85,21 +89,30 @@ impl Graph {
         Tree { outline: outline.clone(), root: query.plan.body.clone(), windows }
     }
 
-    /// The feeds whose rows the query syncs. Witnesses are sent only with a row to witness.
+    /// The feeds whose rows the query syncs.
     pub(super) fn shown(&self, id: QueryId) -> FeedIds {
         let query = &self.queries[id.slot()];
-        let shows = query.fault.is_none() && query.body.is_some_and(|body| self.has_rows(body));
-        query.feeds().filter(|_| shows).collect()
+        query.feeds().filter(|_| query.shows).collect()
     }
 
     pub(super) fn readers_of(&self, feed: FeedId) -> impl Iterator<Item = QueryId> {
         self.readers.range((feed, QueryId(0))..=(feed, QueryId(u32::MAX))).map(|pair| pair.1)
     }
 
+    /// Whether a change to this feed is only one of rows to the query, as most are.
+    pub(super) fn is_unmoved_by(&self, id: QueryId, feed: FeedId) -> bool {
+        let query = &self.queries[id.slot()];
+        query.shows
+            && !query.gates.contains(&Some(feed))
+            && self.feeds[feed.slot()].fault.is_none()
+            && self.has_rows(feed)
+    }
+
     /// Brings a query in line with its feeds after they changed.
     pub(super) fn refresh(&mut self, id: QueryId, selector: &mut Selector<'_>) {
         if let Err(fault) = self.follow_gates(id, selector, None) {
-            self.queries[id.slot()].fault = Some(Box::new(fault));
+            let query = &mut self.queries[id.slot()];
+            (query.fault, query.shows) = (Some(Box::new(fault)), false);
         }
     }
 
@@ -150,7 +163,9 @@ impl Graph {
             }
             _ => {}
         }
-        let mut relevant = self.shown(id).into_iter().chain(self.queries[id.slot()].body);
+        let Query { body, ref fault, .. } = self.queries[id.slot()];
+        self.queries[id.slot()].shows = fault.is_none() && body.is_some_and(|b| self.has_rows(b));
+        let mut relevant = self.shown(id).into_iter().chain(body);
         match relevant.find_map(|feed| self.feeds[feed.slot()].fault.as_deref()) {
             Some(fault) => Err(fault.clone()),
             None => Ok(()),

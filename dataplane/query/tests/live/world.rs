@@ -89,8 +89,11 @@ impl World {
     pub fn advance(&mut self, changes: &Changes, budget: u64, clients: &mut [&mut Client]) -> Step {
         let step = self.graph.advance(self.store.head(), changes, &self.store, budget);
         for client in clients {
-            if client.queries.iter().any(|query| step.changed.binary_search(&query.1).is_ok()) {
+            let has_any = |of: &[QueryId]| client.queries.iter().any(|query| of.contains(&query.1));
+            if has_any(&step.moved) {
                 self.update(client);
+            } else if has_any(&step.changed) {
+                client.holdings.follow(&self.graph, &mut [&mut client.outbox]);
             }
         }
         self.graph.settle();
@@ -136,7 +139,7 @@ impl World {
             let id = past.subscribe(&plan, &mut load).unwrap();
             past.rows(id).for_each(|row| client.outbox.note(row, true));
         }
-        client.holdings.rows(&self.graph).for_each(|row| client.outbox.note(row, false));
+        client.holdings.note_all(&self.graph, &mut client.outbox);
     }
 }
 

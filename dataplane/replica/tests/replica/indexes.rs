@@ -46,6 +46,20 @@ fn a_scan_stops_at_its_budget() {
 }
 
 #[test]
+fn a_batch_of_reads_sees_the_versions_and_indexes_that_come_meanwhile() {
+    let chat = Chat::new(1000, Options::default());
+    let reader = chat.replica.reader().unwrap();
+    let (batch, equal) = (reader.batch(), [(CHANNEL, Value::integer(3))]);
+    let scan = Scan { table: &chat.table, equal: &equal, order: &BY_RANK, start: None };
+    let first = |version| batch.page(version, &scan, 1, &mut Budget::new(2000)).unwrap();
+    assert_eq!(first(1), [row([3, 3, 3])]);
+    chat.index_channels();
+    assert_eq!(first(1), [row([3, 3, 3])]);
+    chat.commit(|tx| _ = tx.upsert(chat.table.id, &row([5000, 3, 0])).unwrap());
+    assert_eq!([first(1), first(2)], [[row([3, 3, 3])], [row([5000, 3, 0])]]);
+}
+
+#[test]
 fn the_index_unused_for_longest_is_evicted() {
     let chat = Chat::new(10, Options { indexes_per_table: 2, ..Options::default() });
     let specs = [(RANK, Asc), (CHANNEL, Asc), (CHANNEL, Desc)];

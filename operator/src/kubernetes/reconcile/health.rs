@@ -10,7 +10,7 @@ use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 use syncline_model::Secret;
 use syncline_model::cluster::Release;
-use syncline_model::node::NodeStatus;
+use syncline_model::node::{NodeStatus, status_token};
 
 use super::Pass;
 use crate::kubernetes::objects::{DIGEST, PORT, RESTARTS, REVISION, Role, Template, VERSION};
@@ -120,7 +120,8 @@ async fn ask_status(http: &reqwest::Client, pod: &Pod, key: &Secret) -> Option<B
 /// One of a node's admin routes.
 pub async fn fetch(http: &reqwest::Client, pod: &Pod, path: &str, key: &Secret) -> Option<String> {
     let address = address(pod)?;
-    let request = http.get(format!("http://{address}{path}")).bearer_auth(key.expose());
+    let request =
+        http.get(format!("http://{address}{path}")).bearer_auth(status_token(key.expose()));
     request.timeout(TIMEOUT).send().await.ok()?.error_for_status().ok()?.text().await.ok()
 }
 

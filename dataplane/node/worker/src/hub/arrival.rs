@@ -119,7 +119,7 @@ impl Hub {
                 Welcome { clear: true, reconnect: matches!(past, Past::ZeroCache) }
             }
         };
-        holdings.rows(&self.engine.graph).for_each(|row| tab.outbox.note(row, false));
+        holdings.note_all(&self.engine.graph, &mut tab.outbox);
         tab.refresh = Refresh::NotAsked;
         Ok(Some(welcome))
     }

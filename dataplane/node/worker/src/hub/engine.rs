@@ -12,7 +12,7 @@ use syncline_query::{
     Budget, Catalog, Channel, Graph, Mismatch, Outline, Plan, QueryId, ReadError, Row, Scan,
     Shapes, Source, TableView, Version, Views, ast,
 };
-use syncline_replica::Reader;
+use syncline_replica::{Batch, Reader};
 
 use super::group::GroupId;
 use crate::metrics::QueryCost;
@@ -140,6 +140,8 @@ pub(crate) struct Allowance {
 impl Allowance {
     /// On the hub's own thread. A load that needs more starts again in the background.
     pub const QUICK: Self = Self { rows: 5_000, time: Duration::from_millis(50) };
+    /// On that thread too, for a query that is likely to be heavy unless its windows are live.
+    pub const GLANCE: Self = Self { rows: 500, ..Self::QUICK };
     /// While an index is being built. A load that needs more waits for it.
     pub const EARLY: Self = Self { rows: 50_000, time: Duration::from_millis(250) };
     /// A query that needs more fails.
@@ -151,12 +153,12 @@ impl Allowance {
 
     /// Starts the clock.
     pub fn timed(self, reader: &Reader) -> impl Source {
-        Timed { reader, started: Instant::now(), time: self.time }
+        Timed { reads: reader.batch(), started: Instant::now(), time: self.time }
     }
 }
 
 struct Timed<'a> {
-    reader: &'a Reader,
+    reads: Batch<'a>,
     started: Instant,
     time: Duration,
 }
@@ -172,6 +174,6 @@ impl Source for Timed<'_> {
         if self.started.elapsed() > self.time {
             return Err(ReadError::OutOfTime(self.time.as_secs()));
         }
-        self.reader.page(version, scan, limit, budget)
+        self.reads.page(version, scan, limit, budget)
     }
 }

@@ -53,8 +53,16 @@ pub(super) struct Group {
     pub touched: bool,
     /// Whether anything but rows has changed since it was last flushed.
     pub queries_changed: bool,
-    /// Whether `holdings` lags behind `subscriptions`.
-    pub holdings_stale: bool,
+    pub holdings_lag: Lag,
+}
+
+/// What a group's holdings have yet to take in. A later one includes the earlier ones.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Lag {
+    #[default]
+    None,
+    Rows,
+    Queries,
 }
 
 pub(super) struct Subscription {
@@ -177,7 +185,7 @@ impl Group {
             due: 0,
             touched: false,
             queries_changed: true,
-            holdings_stale: false,
+            holdings_lag: Lag::None,
         }
     }
 

@@ -4,12 +4,13 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Instant;
 
+use smallvec::SmallVec;
 use syncline_link::Head;
 use syncline_query::{Catalog, Graph, Priors, QueryId, ReadError};
 
 use super::Hub;
 use super::engine::{WINDOW_BUDGET, is_current, views};
-use super::group::{Group, GroupId, Refresh, Slot, State};
+use super::group::{Group, GroupId, Lag, Refresh, Slot, State};
 
 impl Hub {
     pub(super) fn follow_head(&mut self) {
@@ -53,7 +54,7 @@ impl Hub {
         let engine = &mut self.engine;
         let Head { replica, version, .. } = &engine.head;
         let changes = replica.changes(engine.graph.version(), *version);
-        let step = engine.graph.advance(*version, &changes, &engine.reader, WINDOW_BUDGET);
+        let step = engine.graph.advance(*version, &changes, &engine.reader.batch(), WINDOW_BUDGET);
         engine.reached.store(*version, Ordering::Release);
         let time = started.elapsed();
         self.shared.metrics.update_time.record(time);
@@ -64,8 +65,13 @@ impl Hub {
             cost.updates.add(1);
             cost.update_nanos.add(share);
             let id = *id;
-            self.groups[id].holdings_stale = true;
+            let lag = &mut self.groups[id].holdings_lag;
+            *lag = Lag::Rows.max(*lag);
             self.touch(id);
+        }
+        for query in step.moved {
+            let Some(&(id, _)) = self.engine.subscribers.get(&query) else { continue };
+            self.groups[id].holdings_lag = Lag::Queries;
             self.handle_fault(id, query);
         }
         for at in 0..self.touched.len() {
@@ -122,17 +128,22 @@ impl Hub {
 
     /// Notes, for each of the group's connections, the rows that its queries gained or lost.
     pub(super) fn update_holdings(&mut self, id: GroupId) {
-        let Group { holdings, holdings_stale, subscriptions, connections, reading, .. } =
+        let Group { holdings, holdings_lag, subscriptions, connections, reading, .. } =
             &mut self.groups[id];
-        if std::mem::take(holdings_stale) {
-            if let Some(reading) = reading {
-                return reading.note_change();
-            }
-            let synced = connections.iter_mut().filter(|connection| connection.arrival.is_none());
-            let mut outboxes: Vec<&mut Priors> =
-                synced.map(|connection| &mut connection.outbox).collect();
-            let queries = subscriptions.values().filter_map(|subscription| subscription.live());
-            holdings.update(&mut self.engine.graph, queries, &mut outboxes);
+        let lag = std::mem::take(holdings_lag);
+        if lag == Lag::None {
+            return;
         }
+        if let Some(reading) = reading {
+            return reading.note_change();
+        }
+        let synced = connections.iter_mut().filter(|connection| connection.arrival.is_none());
+        let mut outboxes: SmallVec<[&mut Priors; 4]> =
+            synced.map(|connection| &mut connection.outbox).collect();
+        if lag == Lag::Rows {
+            return holdings.follow(&self.engine.graph, &mut outboxes);
+        }
+        let queries = subscriptions.values().filter_map(|subscription| subscription.live());
+        holdings.update(&mut self.engine.graph, queries, &mut outboxes);
     }
 }

@@ -3,6 +3,7 @@
 
 use std::collections::{HashMap, HashSet, VecDeque};
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use syncline_protocol::down::{QueryError, QueryErrorKind};
@@ -12,7 +13,7 @@ use tokio::sync::Semaphore;
 use super::Hub;
 use super::background::{self, Loaded, Loader};
 use super::engine::{Allowance, Engine, WINDOW_BUDGET, is_current};
-use super::group::{Group, GroupId, Slot, State};
+use super::group::{Group, GroupId, Lag, Slot, State};
 use crate::session::retry_soon;
 
 const HEAVY_LOADS_AT_ONCE: usize = 3;
@@ -91,20 +92,20 @@ impl Hub {
             self.engine.subscribers.insert(query, (id, subscription.cost.clone()));
         }
         subscription.definition = None;
-        (group.queries_changed, group.holdings_stale) = (true, true);
+        (group.queries_changed, group.holdings_lag) = (true, Lag::Queries);
         self.touch(id);
     }
 
     pub(super) fn run_loads(&mut self, until: Instant) {
         while Instant::now() < until {
             if let Some(pending) = self.loads.quick.pop_front() {
-                let heavy = self.try_quickly(pending);
+                let heavy = self.try_here(pending, Allowance::QUICK);
                 self.loads.heavy.extend(heavy);
             } else if let Some(next) =
                 self.loads.next_heavy().and_then(|at| self.loads.heavy.remove(at))
             {
                 // While it waited, another client may have loaded the same windows.
-                if let Some(pending) = self.try_quickly(next) {
+                if let Some(pending) = self.try_here(next, Allowance::GLANCE) {
                     self.start_heavy(pending);
                 }
             } else {
@@ -114,8 +115,10 @@ impl Hub {
     }
 
     /// Gives the load back if it is too heavy for this thread.
-    fn try_quickly(&mut self, mut pending: Pending) -> Option<Pending> {
+    fn try_here(&mut self, mut pending: Pending, most: Allowance) -> Option<Pending> {
         self.is_wanted(&pending).then_some(())?;
+        let cost = &self.groups[pending.group].subscriptions[&pending.slot].cost;
+        let allowance = if cost.is_heavy.load(Relaxed) { Allowance::GLANCE } else { most };
         let plan = match pending.plan.clone().filter(|plan| is_current(plan, &self.engine.catalog))
         {
             Some(plan) => plan,
@@ -136,7 +139,7 @@ impl Hub {
         self.loads.too_costly.retain(|_, (at, _)| at.elapsed() < TOO_COSTLY_FOR);
         let outcome = match self.loads.too_costly.get(&plan) {
             Some((_, fault)) => Err(fault.clone()),
-            None => match self.subscribe(&pending, &plan, Allowance::QUICK, None) {
+            None => match self.subscribe(&pending, &plan, allowance, None) {
                 Err(fault) if is_too_costly(&fault) => return Some(pending),
                 outcome => outcome,
             },
@@ -201,7 +204,12 @@ impl Hub {
             let time = started.elapsed() + loaded.map_or(Duration::ZERO, |loaded| loaded.time);
             cost.loads.add(1);
             cost.load_nanos.add(time.as_nanos() as u64);
-            cost.rows_read.add(rows_read + loaded.map_or(0, |loaded| loaded.rows_read));
+            let rows_read = rows_read + loaded.map_or(0, |loaded| loaded.rows_read);
+            cost.rows_read.add(rows_read);
+            // A load that needed no read says nothing of the next.
+            if rows_read > 0 {
+                cost.is_heavy.store(rows_read > Allowance::QUICK.rows, Relaxed);
+            }
             self.shared.metrics.load_time.record(time);
         }
         Ok(())

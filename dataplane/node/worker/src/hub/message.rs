@@ -20,6 +20,7 @@ use crate::clock::Millis;
 use crate::keys::Identity;
 use crate::record::Recorded;
 use crate::schemas::Schema;
+use crate::session::Wire;
 
 /// Frames other than pokes that may wait for a client before it is dropped.
 const WAITING_FRAMES: usize = 1_024;
@@ -105,6 +106,10 @@ pub(crate) enum Outgoing {
         /// Whether it has the result of one of this client's own mutations.
         settles_mutation: bool,
     },
+    /// A courier has left a poke in the socket's buffer.
+    BufferedPoke {
+        committed_at: Option<SystemTime>,
+    },
     Frame(String),
     Close(Box<Error>),
     /// Once the client has had time to apply its last poke, which it would otherwise drop.
@@ -123,23 +128,23 @@ pub(crate) struct HubHandle {
     next_id: Arc<AtomicU64>,
 }
 
-/// A session's end of its tie to the hub.
+/// A session's end of its tie to the hub, which couriers use too.
 pub(crate) struct Member {
     id: ConnectionId,
     commands: mpsc::Sender<Command>,
     joined: AtomicBool,
-    writing: Arc<AtomicU8>,
+    writing: AtomicU8,
+    /// Weak, because a session ends when the hub lets go of it.
+    outgoing: mpsc::WeakSender<Outgoing>,
+    pub wire: Arc<Wire>,
 }
 
 /// The hub's end.
 pub(crate) struct Peer {
     outgoing: mpsc::Sender<Outgoing>,
     jobs: mpsc::UnboundedSender<Job>,
-    writing: Arc<AtomicU8>,
+    member: Arc<Member>,
 }
-
-/// Ends a session from outside it, without keeping it alive.
-pub(crate) struct Closer(mpsc::WeakSender<Outgoing>);
 
 impl HubHandle {
     pub(super) fn new(commands: mpsc::Sender<Command>) -> Self {
@@ -172,14 +177,21 @@ impl HubHandle {
         served.await.ok()
     }
 
-    pub fn member(&self) -> (Member, Peer, mpsc::UnboundedReceiver<Job>, mpsc::Receiver<Outgoing>) {
+    pub fn member(
+        &self,
+        wire: Arc<Wire>,
+    ) -> (Arc<Member>, Peer, mpsc::UnboundedReceiver<Job>, mpsc::Receiver<Outgoing>) {
         let (outgoing, frames) = mpsc::channel(WAITING_FRAMES);
         let (jobs, waiting_jobs) = mpsc::unbounded_channel();
-        let writing = Arc::new(AtomicU8::new(IDLE));
-        let id = self.next_id.fetch_add(1, SeqCst);
-        let commands = self.commands.clone();
-        let member = Member { id, commands, joined: false.into(), writing: writing.clone() };
-        (member, Peer { outgoing, jobs, writing }, waiting_jobs, frames)
+        let member = Arc::new(Member {
+            id: self.next_id.fetch_add(1, SeqCst),
+            commands: self.commands.clone(),
+            joined: false.into(),
+            writing: IDLE.into(),
+            outgoing: outgoing.downgrade(),
+            wire,
+        });
+        (member.clone(), Peer { outgoing, jobs, member }, waiting_jobs, frames)
     }
 }
 
@@ -203,17 +215,28 @@ impl Member {
             self.send(Request::PokeWritten).await;
         }
     }
+
+    /// Gives the session something to write from outside it. If it has ended, the hub is told.
+    pub async fn hand_over(&self, message: Outgoing) {
+        if let Some(outgoing) = self.outgoing.upgrade()
+            && outgoing.send(message).await.is_err()
+        {
+            self.send(Request::Leave).await;
+        }
+    }
 }
 
 impl Peer {
-    pub fn closer(&self) -> Closer {
-        Closer(self.outgoing.downgrade())
+    /// For a poke that goes by courier.
+    pub(super) fn begin_poke(&self) -> Arc<Member> {
+        self.member.writing.store(WRITING, SeqCst);
+        self.member.clone()
     }
 
     /// False if the client is too far behind, or gone.
     pub(super) fn send(&self, outgoing: Outgoing) -> bool {
         if matches!(outgoing, Outgoing::Poke { .. }) {
-            self.writing.store(WRITING, SeqCst);
+            self.member.writing.store(WRITING, SeqCst);
         }
         self.outgoing.try_send(outgoing).is_ok()
     }
@@ -224,14 +247,6 @@ impl Peer {
 
     /// If so, the session reports when it is done.
     pub(super) fn is_writing(&self) -> bool {
-        self.writing.compare_exchange(WRITING, AWAITED, SeqCst, SeqCst) != Err(IDLE)
-    }
-}
-
-impl Closer {
-    pub async fn close(&self, error: Error) {
-        if let Some(outgoing) = self.0.upgrade() {
-            let _ = outgoing.send(Outgoing::Close(error.into())).await;
-        }
+        self.member.writing.compare_exchange(WRITING, AWAITED, SeqCst, SeqCst) != Err(IDLE)
     }
 }

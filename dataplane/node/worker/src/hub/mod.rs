@@ -27,8 +27,7 @@ pub(crate) use desires::MAX_QUERIES;
 pub(crate) use engine::Allowance;
 pub(crate) use loads::is_too_costly;
 pub(crate) use message::{
-    Authorization, Closer, HubHandle, Job, Join, Member, Occasion, Outgoing, Past, Peer, PushTurn,
-    Request,
+    Authorization, HubHandle, Job, Join, Member, Occasion, Outgoing, Past, Peer, PushTurn, Request,
 };
 pub(crate) use readings::{Served, Shown};
 use slab::Slab;

@@ -12,21 +12,28 @@ use super::Hub;
 use super::arrival::{Welcome, went_backwards};
 use super::group::{Connection, Group, GroupId};
 use super::message::Outgoing;
-use crate::session::retry_soon;
+use crate::session::{Courier, retry_soon};
 
 /// The patches of one turn by row, view and kind, so that each is encoded once for all receivers.
 /// A patch keeps its row alive, so an address cannot come to mean another.
 type SharedPatches = foldhash::HashMap<(usize, usize, bool), Arc<Patch>>;
 
+/// What the pokes of one turn have in common.
+struct Round {
+    patches: SharedPatches,
+    courier: Courier,
+}
+
 impl Hub {
     pub(super) fn flush(&mut self) {
-        let mut patches = SharedPatches::default();
+        let courier = Courier::new(self.shared.clone());
+        let mut round = Round { patches: SharedPatches::default(), courier };
         for id in std::mem::take(&mut self.touched) {
             if self.groups[id].reading.is_some() {
                 self.flush_reading(id);
                 continue;
             }
-            self.flush_group(id, &mut patches);
+            self.flush_group(id, &mut round);
             if self.groups[id].connections.is_empty() {
                 self.remove_group(id);
             } else if std::mem::take(&mut self.groups[id].touched)
@@ -36,11 +43,12 @@ impl Hub {
                 self.touch(id);
             }
         }
+        round.courier.depart();
         self.shared.metrics.groups.set((self.groups.len() - self.readings.len()) as u64);
         self.shared.metrics.windows.set(self.engine.graph.window_count() as u64);
     }
 
-    fn flush_group(&mut self, id: GroupId, patches: &mut SharedPatches) {
+    fn flush_group(&mut self, id: GroupId, round: &mut Round) {
         self.update_holdings(id);
         let group = &mut self.groups[id];
         group.sequence = group.sequence.at(self.engine.epoch(), self.engine.graph.version());
@@ -53,13 +61,13 @@ impl Hub {
             self.assign_authorizations(id);
         }
         for at in (0..self.groups[id].connections.len()).rev() {
-            if let Err(error) = self.serve(id, at, patches) {
+            if let Err(error) = self.serve(id, at, round) {
                 self.close(id, self.groups[id].connections[at].id, error);
             }
         }
     }
 
-    fn serve(&mut self, id: GroupId, at: usize, patches: &mut SharedPatches) -> Result<(), Error> {
+    fn serve(&mut self, id: GroupId, at: usize, round: &mut Round) -> Result<(), Error> {
         let group = &mut self.groups[id];
         let views = self.engine.audiences.get(&group.key.schema).map(|audience| &audience.views);
         if let Some(Err(mismatches)) = views {
@@ -84,7 +92,7 @@ impl Hub {
             }
             Welcome::default()
         };
-        self.poke(id, at, welcome, patches)
+        self.poke(id, at, welcome, round)
     }
 
     fn poke(
@@ -92,7 +100,7 @@ impl Hub {
         id: GroupId,
         at: usize,
         welcome: Welcome,
-        shared: &mut SharedPatches,
+        round: &mut Round,
     ) -> Result<(), Error> {
         let group = &mut self.groups[id];
         let record = group.record(&self.shared.store);
@@ -129,18 +137,18 @@ impl Hub {
         (sent.sequence, sent.record, sent.pokes) = (*sequence, record, sent.pokes + 1);
 
         let settles_mutation = patches.iter().any(|patch| is_result_for(patch, client));
+        let shared = &mut round.patches;
         let share =
             |patch| if is_first { Arc::new(Patch::from(patch)) } else { share(patch, shared) };
         let patches = patches.into_iter().map(share).collect();
-        let poke = Box::new(Poke {
-            id: sent.pokes,
-            base_cookie,
-            cookie,
-            clear: welcome.clear,
-            got,
-            patches,
-        });
+        let poke = Poke { id: sent.pokes, base_cookie, cookie, clear: welcome.clear, got, patches };
         let committed_at = self.engine.head.committed_at.filter(|_| follows_a_commit);
+        // Any other poke must keep its place among the session's frames, or wait for its greeting.
+        if follows_a_commit && !settles_mutation && Courier::can_carry(&poke) {
+            round.courier.carry(peer.begin_poke(), poke, committed_at);
+            return Ok(());
+        }
+        let poke = Box::new(poke);
         let mut stays = peer.send(Outgoing::Poke { poke, committed_at, settles_mutation });
         if welcome.reconnect {
             let error =

@@ -121,9 +121,13 @@ impl Hub {
         id
     }
 
-    /// Answers those who wait, if the query is loaded, and lets go of it once nobody wants it.
     pub(super) fn flush_reading(&mut self, id: GroupId) {
         self.update_holdings(id);
+        self.answer_readers(id);
+        self.keep_or_drop_reading(id);
+    }
+
+    fn answer_readers(&mut self, id: GroupId) {
         let (group, graph) = (&mut self.groups[id], &self.engine.graph);
         let slot = slot(group);
         let (Some(reading), Some(subscription)) =
@@ -154,14 +158,19 @@ impl Hub {
                 let _ = reply.send(Served { version, shown: shown.clone(), changes });
             }
         }
+    }
 
+    fn keep_or_drop_reading(&mut self, id: GroupId) {
+        let group = &mut self.groups[id];
+        let Some(reading) = &group.reading else { return };
+        let live = group.named().find_map(Subscription::live);
+        let rows = live.map_or(0, |query| self.engine.graph.row_count(query));
         let now = clock::now();
         let is_held = !reading.waiting.is_empty() || !reading.changes.is_closed();
         let weight = rows.max(reading.written_bytes.load(Relaxed) / BYTES_PER_ROW);
         let is_fresh = now < reading.read_at + SECOND_LOOK;
         let has_room = weight.max(SMALLEST_WEIGHT) * self.readings.len() <= LINGERING_ROWS;
-        let due =
-            if has_room && subscription.live().is_some() { reading.read_at + LINGER } else { 0 };
+        let due = if has_room && live.is_some() { reading.read_at + LINGER } else { 0 };
         if !is_held && due <= now {
             let group = self.dissolve(id);
             self.readings.remove(&group.key.identity);

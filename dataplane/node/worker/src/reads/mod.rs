@@ -1,5 +1,6 @@
 //! `GET /q/<name>`: a named query's result as JSON, as an Atom feed, or as a stream of events.
 
+mod allowed;
 mod atom;
 mod outlet;
 mod request;
@@ -19,21 +20,20 @@ use http::header::{
     WWW_AUTHENTICATE, X_CONTENT_TYPE_OPTIONS,
 };
 use http::{HeaderName, HeaderValue, Method, StatusCode};
-use serde_json::value::RawValue;
 use syncline_link::Head;
 use syncline_model::history::DataVersion;
 use syncline_protocol::nested::{Unwritable, Writer};
-use syncline_protocol::up::NamedQuery;
 use syncline_query::Tree;
 use tokio::sync::Semaphore;
 use tokio::time::{sleep, timeout};
 use tower_http::cors::{AllowCredentials, AllowHeaders, AllowOrigin, CorsLayer};
 
+pub(crate) use self::allowed::Allowed;
 use self::outlet::{Outlet, PIECE_BYTES};
 pub(crate) use self::request::named_query;
 use self::request::{Asked, Form};
 use crate::app::{AppCaller, Token};
-use crate::hub::{Served, Shown};
+use crate::hub::Shown;
 use crate::keys::Identity;
 use crate::pace::{self, Pace};
 use crate::{Problem, Shared};
@@ -180,29 +180,6 @@ fn behind(after: Option<DataVersion>) -> Problem {
         ),
         None => "The database is not copied yet; the server's status says why.".into(),
     })
-}
-
-/// A query that the app has let this caller run.
-pub(crate) struct Allowed {
-    query: NamedQuery,
-    pub ast: Arc<RawValue>,
-    key: Identity,
-}
-
-impl Allowed {
-    pub async fn ask(shared: &Shared, app: &AppCaller, query: NamedQuery) -> Result<Self, Problem> {
-        let (_, answers) = app.transform(std::slice::from_ref(&query), None).await?;
-        let (_, answer) = answers.into_iter().next().ok_or_else(|| behind(None))?;
-        let ast = answer?;
-        let key = shared.store.keys.identity([query.name.as_bytes(), ast.get().as_bytes()]);
-        Ok(Self { query, ast, key })
-    }
-
-    async fn serve(&self, shared: &Shared, after: Option<DataVersion>) -> Result<Served, Problem> {
-        let served = shared.hub.read(self.key, self.query.clone(), self.ast.clone()).await;
-        let served = served.ok_or_else(|| Problem::unavailable("This server is shutting down."))?;
-        if Some(served.version) < after { Err(behind(after)) } else { Ok(served) }
-    }
 }
 
 async fn json(shared: &Shared, shown: &Arc<Shown>) -> Result<(Bytes, blake3::Hash), Problem> {

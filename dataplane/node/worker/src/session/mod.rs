@@ -3,6 +3,7 @@
 
 mod admission;
 mod authorizer;
+mod courier;
 mod pusher;
 mod reader;
 mod upgrade;
@@ -10,9 +11,10 @@ mod wire;
 
 use std::convert::Infallible;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 pub(crate) use authorizer::{POSTPONEMENT, confirm_outage};
+pub(crate) use courier::Courier;
 use http::HeaderMap;
 use syncline_protocol::connect::Connect;
 use syncline_protocol::cookie::Cookie;
@@ -22,7 +24,8 @@ use tokio::time::{sleep, timeout};
 pub(crate) use upgrade::{connect, socket_options};
 
 use self::reader::Reader;
-use self::wire::{Ending, Wire};
+use self::wire::Ending;
+pub(crate) use self::wire::Wire;
 use crate::app::{AppCaller, Token};
 use crate::hub::{Member, Outgoing, Request};
 use crate::spans::traced;
@@ -43,11 +46,11 @@ const LONGEST_DRAIN: Duration = Duration::from_secs(15);
 
 async fn run(
     shared: &Arc<Shared>,
-    wire: &Wire<'_>,
+    wire: &Arc<Wire>,
     connect: Connect,
     headers: HeaderMap,
 ) -> Ending {
-    let (member, peer, jobs, mut outgoing) = shared.hub.member();
+    let (member, peer, jobs, mut outgoing) = shared.hub.member(wire.clone());
     let ending = async {
         let mut connect = connect;
         let token = Token::new(connect.token.take().as_deref(), connect.user.as_deref())?;
@@ -58,7 +61,7 @@ async fn run(
         let (init, first_message) = oneshot::channel();
         let (requests, waiting_requests) = mpsc::channel(16);
         let (pushes, pusher) =
-            pusher::queue(&connect, peer.closer(), shared.config.max_frame_bytes);
+            pusher::queue(&connect, member.clone(), shared.config.max_frame_bytes);
         let mut reader = Reader::new(shared, wire, &connect, token, init, requests, pushes);
         if let Some(init) = connect.init.take() {
             reader.initialise(init).await?;
@@ -140,7 +143,7 @@ async fn forward(member: &Member, mut requests: mpsc::Receiver<Request>) {
 
 async fn write(
     shared: &Shared,
-    wire: &Wire<'_>,
+    wire: &Wire,
     member: &Member,
     message: Outgoing,
 ) -> Result<(), Ending> {
@@ -163,15 +166,24 @@ async fn write(
                     tokio::task::yield_now().await;
                 }
             }
-            wire.flush().await?;
-            shared.metrics.pokes.add(1);
-            if let Some(Ok(delay)) = committed_at.map(|at| at.elapsed()) {
-                shared.metrics.record_delivery(delay);
-            }
-            member.poke_written().await;
-            Ok(())
+            finish_poke(shared, wire, member, committed_at).await
+        }
+        Outgoing::BufferedPoke { committed_at } => {
+            finish_poke(shared, wire, member, committed_at).await
         }
     }
+}
+
+async fn finish_poke(
+    shared: &Shared,
+    wire: &Wire,
+    member: &Member,
+    committed_at: Option<SystemTime>,
+) -> Result<(), Ending> {
+    wire.flush().await?;
+    shared.metrics.count_poke(committed_at);
+    member.poke_written().await;
+    Ok(())
 }
 
 /// Waits for a drain, then for this connection's turn in it.

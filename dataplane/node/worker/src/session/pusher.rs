@@ -8,7 +8,7 @@ use syncline_protocol::up::{MutationId, Push};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 
 use crate::app::AppCaller;
-use crate::hub::{Closer, PushTurn};
+use crate::hub::{Member, Outgoing, PushTurn};
 use crate::{Shared, clock};
 
 /// Queued pushes are merged into one call up to these sizes, which common body limits allow.
@@ -35,10 +35,14 @@ pub(super) struct Pushes {
 
 pub(super) struct Pusher {
     queue: mpsc::UnboundedReceiver<Box<Queued>>,
-    closer: Closer,
+    member: Arc<Member>,
 }
 
-pub(super) fn queue(connect: &Connect, closer: Closer, largest_frame: usize) -> (Pushes, Pusher) {
+pub(super) fn queue(
+    connect: &Connect,
+    member: Arc<Member>,
+    largest_frame: usize,
+) -> (Pushes, Pusher) {
     let capacity = largest_frame.clamp(1 << 20, 1 << 30);
     let (sender, receiver) = mpsc::unbounded_channel();
     let pushes = Pushes {
@@ -49,7 +53,7 @@ pub(super) fn queue(connect: &Connect, closer: Closer, largest_frame: usize) -> 
         capacity,
         acknowledged: None,
     };
-    (pushes, Pusher { queue: receiver, closer })
+    (pushes, Pusher { queue: receiver, member })
 }
 
 impl Pushes {
@@ -98,7 +102,7 @@ impl Pusher {
                 if let (Err(error), false) =
                     (Box::pin(app.push(&batch.push)).await, batch.is_cleanup)
                 {
-                    return self.closer.close(error).await;
+                    return self.member.hand_over(Outgoing::Close(error.into())).await;
                 }
             }
         });

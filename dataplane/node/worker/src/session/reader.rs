@@ -2,7 +2,7 @@
 
 use std::convert::Infallible;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::Instant;
 
 use syncline_protocol::connect::Connect;
 use syncline_protocol::down::{self, Error, Kind};
@@ -13,14 +13,11 @@ use super::pusher::Pushes;
 use super::wire::{Ending, Wire};
 use crate::app::Token;
 use crate::hub::Request;
-use crate::{InspectorAccess, Shared, is_secret};
+use crate::{InspectorAccess, Shared};
 
-/// Slows down guessing.
-const WRONG_PASSWORD_DELAY: Duration = Duration::from_millis(500);
-
-pub(super) struct Reader<'a, 'socket> {
+pub(super) struct Reader<'a> {
     shared: &'a Shared,
-    wire: &'a Wire<'socket>,
+    wire: &'a Wire,
     user: Option<String>,
     group: Arc<str>,
     token: watch::Sender<Token>,
@@ -29,10 +26,10 @@ pub(super) struct Reader<'a, 'socket> {
     pushes: Pushes,
 }
 
-impl<'a, 'socket> Reader<'a, 'socket> {
+impl<'a> Reader<'a> {
     pub fn new(
         shared: &'a Shared,
-        wire: &'a Wire<'socket>,
+        wire: &'a Wire,
         connect: &Connect,
         token: watch::Sender<Token>,
         init: oneshot::Sender<Box<InitConnection>>,
@@ -93,11 +90,7 @@ impl<'a, 'socket> Reader<'a, 'socket> {
         let allowed = match (&self.shared.config.inspector, offered) {
             (InspectorAccess::Open, _) => true,
             (InspectorAccess::Password(password), Some(offered)) => {
-                let right = is_secret(password, offered);
-                if !right {
-                    tokio::time::sleep(WRONG_PASSWORD_DELAY).await;
-                }
-                right
+                password.check(offered, Instant::now()).is_ok()
             }
             _ => false,
         };

@@ -30,7 +30,7 @@ pub(crate) fn socket_options(config: &Config) -> Options {
         .with_limits(limit, limit)
         .with_read_buffer_capacity(1 << 10)
         .with_write_buffer_capacity(1 << 10)
-        .with_backpressure_boundary(64 << 10);
+        .with_backpressure_boundary(2 << 10);
     if !config.compression {
         return options.without_compression();
     }
@@ -73,13 +73,9 @@ async fn serve(
     connect: Result<Connect, Error>,
     headers: HeaderMap,
 ) {
-    let Ok(mut io) = upgrade.await.map(TokioIo::new) else { return };
-    let (extensions, options) = (extensions.as_deref(), shared.socket.clone());
-    let socket = WebSocket::from_stream_with_extensions(&mut io, Role::Server, extensions, options);
-    let Ok(wire) = socket.map(|socket| Wire::new(socket, &shared.metrics.sent_bytes)) else {
-        return;
-    };
-
+    let Some(wire) = open(&shared, upgrade, extensions).await else { return };
+    // The hub has the wire too, so a panic here would otherwise leave it open.
+    let _ender = scopeguard::guard(&wire, |wire| drop(wire.end()));
     shared.metrics.connections.add(1);
     shared.metrics.connections_accepted.add(1);
     let ending = match connect {
@@ -89,14 +85,21 @@ async fn serve(
     shared.metrics.connections.subtract(1);
 
     let _ = timeout(LINGER, say_why(&shared, &wire, &ending)).await;
-    drop(wire);
+    let Some(mut io) = wire.end() else { return };
     // Closing with input unread would reset the connection, and the client would lose the reason.
     if io.shutdown().await.is_ok() && !matches!(ending, Ending::Gone) {
         let _ = timeout(LINGER, Box::pin(tokio::io::copy(&mut io, &mut tokio::io::sink()))).await;
     }
 }
 
-async fn say_why(shared: &Shared, wire: &Wire<'_>, ending: &Ending) {
+async fn open(shared: &Shared, upgrade: OnUpgrade, agreed: Option<String>) -> Option<Arc<Wire>> {
+    let (io, options) = (TokioIo::new(upgrade.await.ok()?), shared.socket.clone());
+    let socket =
+        WebSocket::from_stream_with_extensions(io, Role::Server, agreed.as_deref(), options);
+    Some(Wire::new(socket.ok()?, shared.metrics.sent_bytes.clone()).into())
+}
+
+async fn say_why(shared: &Shared, wire: &Wire, ending: &Ending) {
     match ending {
         Ending::Gone => drop(wire.flush().await),
         Ending::FrameTooLarge => {

@@ -1,16 +1,20 @@
-//! One WebSocket, shared by the parts of a session that read it and write it.
+//! One WebSocket, shared by the parts of a session that read it and write it, and by couriers.
 
 use std::future::poll_fn;
+use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::task::{Context, Poll, Waker, ready};
 use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::SinkExt;
+use futures_util::future::poll_immediate;
 use hyper::upgrade::Upgraded;
 use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
 use syncline_protocol::down::Error;
+use syncline_protocol::poke::Poke;
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 use yawc::close::CloseCode;
@@ -27,11 +31,13 @@ const SILENCE_TIMEOUT: Duration = Duration::from_secs(90);
 pub(super) const GREETING_TIME: Duration = Duration::from_secs(1);
 /// A large frame is written in pieces, so that a slow link is not taken for a stalled one.
 const FRAGMENT_BYTES: usize = 256 << 10;
+/// Messages gather for one write until there is this much.
+const BUFFER_BYTES: usize = 64 << 10;
 
-pub(super) type Socket<'a> = WebSocket<&'a mut TokioIo<Upgraded>>;
+type Io = TokioIo<Upgraded>;
 
 /// Why a session is over.
-pub(super) enum Ending {
+pub(crate) enum Ending {
     Gone,
     /// Close code 1009 is what stops a client from sending the frame again for ever.
     FrameTooLarge,
@@ -44,25 +50,67 @@ impl From<Error> for Ending {
     }
 }
 
-pub(super) struct Wire<'a> {
-    socket: Mutex<Socket<'a>>,
+/// What became of a poke that was offered without waiting.
+pub(crate) enum Offered {
+    Written,
+    /// It goes out at the next flush.
+    Buffered,
+    Declined(Box<Poke>),
+}
+
+#[derive(Default)]
+struct Socket {
+    /// `None` once the session is over.
+    stream: Option<WebSocket<Io>>,
+    buffered_bytes: usize,
+    /// Whether the session waits to write. The library remembers only one waiter.
+    is_blocked: bool,
+    mid_message: bool,
+    is_closed: bool,
+}
+
+pub(crate) struct Wire {
+    socket: Mutex<Socket>,
     /// Held for one whole message, so that another cannot come between its fragments.
     turn: tokio::sync::Mutex<()>,
-    mid_message: AtomicBool,
     active: AtomicBool,
     pong: Notify,
     heard: Notify,
     /// Set from `connected` until the client is next heard from.
     greeted_at: Mutex<Option<Instant>>,
-    sent_bytes: &'a Counter,
+    sent_bytes: Arc<Counter>,
 }
 
-impl<'a> Wire<'a> {
-    pub fn new(socket: Socket<'a>, sent_bytes: &'a Counter) -> Self {
+impl Socket {
+    fn stream(&mut self) -> yawc::Result<&mut WebSocket<Io>> {
+        self.stream.as_mut().ok_or(WebSocketError::ConnectionClosed)
+    }
+
+    fn is_free(&self) -> bool {
+        self.buffered_bytes == 0 && !(self.is_blocked || self.mid_message || self.is_closed)
+    }
+
+    /// We bound the buffer ourselves: the library keeps for ever as much as it would let gather.
+    fn put(&mut self, frame: Frame) -> yawc::Result<()> {
+        self.buffered_bytes += frame.payload().len() + 2;
+        self.mid_message = !frame.is_fin();
+        self.is_closed |= frame.opcode() == OpCode::Close;
+        self.stream()?.start_send_unpin(frame)
+    }
+
+    fn poll_flush(&mut self, cx: &mut Context<'_>) -> Poll<yawc::Result<()>> {
+        self.is_blocked = true;
+        ready!(self.stream()?.poll_flush_unpin(cx))?;
+        (self.is_blocked, self.buffered_bytes) = (false, 0);
+        Poll::Ready(Ok(()))
+    }
+}
+
+impl Wire {
+    pub(super) fn new(stream: WebSocket<Io>, sent_bytes: Arc<Counter>) -> Self {
         Self {
-            socket: Mutex::new(socket),
+            socket: Socket { stream: Some(stream), ..Socket::default() }.into(),
             turn: Default::default(),
-            mid_message: false.into(),
             active: true.into(),
             pong: Notify::new(),
             heard: Notify::new(),
@@ -74,7 +122,7 @@ impl<'a> Wire<'a> {
     /// The payload of the next text or binary frame.
     pub async fn receive(&self) -> Result<Bytes, Ending> {
         loop {
-            let frame = poll_fn(|cx| self.socket.lock().poll_next_frame(cx)).await;
+            let frame = poll_fn(|cx| self.socket.lock().stream()?.poll_next_frame(cx)).await;
             self.active.store(true, Relaxed);
             match frame {
                 Ok(frame) if frame.opcode() == OpCode::Close => return Err(Ending::Gone),
@@ -126,8 +174,40 @@ impl<'a> Wire<'a> {
         self.put(frame).await.inspect(|()| self.sent_bytes.add(bytes))
     }
 
+    /// Writes a small poke from outside the session, if nothing else is being written.
+    pub fn offer(&self, poke: Poke) -> Offered {
+        let mut socket = self.socket.lock();
+        if !socket.is_free() {
+            return Offered::Declined(poke.into());
+        }
+        let mut bytes = 0;
+        for message in poke.into_frames() {
+            bytes += message.len() as u64;
+            if socket.put(Frame::text(message)).is_err() {
+                // Part of a poke is out, so nothing may follow it.
+                socket.stream = None;
+                return Offered::Buffered;
+            }
+        }
+        self.sent_bytes.add(bytes);
+        let flushed = socket.poll_flush(&mut Context::from_waker(Waker::noop()));
+        if !matches!(flushed, Poll::Ready(Ok(()))) {
+            return Offered::Buffered;
+        }
+        self.active.store(true, Relaxed);
+        Offered::Written
+    }
+
     pub async fn flush(&self) -> Result<(), Ending> {
-        self.progress(poll_fn(|cx| self.socket.lock().poll_flush_unpin(cx))).await
+        let mut flush = poll_fn(|cx| self.socket.lock().poll_flush(cx));
+        // Most writes never wait, and so need no timer.
+        let flushed = match poll_immediate(&mut flush).await {
+            Some(flushed) => Ok(flushed),
+            None => Box::pin(timeout(STALL_TIMEOUT, flush)).await,
+        };
+        flushed.ok().and_then(Result::ok).ok_or(Ending::Gone)?;
+        self.active.store(true, Relaxed);
+        Ok(())
     }
 
     /// Waits until the client has received all that was sent, which buffers may still hold.
@@ -144,7 +224,16 @@ impl<'a> Wire<'a> {
     }
 
     pub fn is_mid_message(&self) -> bool {
-        self.mid_message.load(Relaxed)
+        self.socket.lock().mid_message
+    }
+
+    /// Takes back the connection under the WebSocket, which can then no longer be used.
+    pub fn end(&self) -> Option<Io> {
+        let stream = self.socket.lock().stream.take()?;
+        // SAFETY: the library asks only that its parts are not used apart, and they are dropped.
+        #[expect(unsafe_code, reason = "the library has no other way to give a stream back")]
+        let (framed, ..) = unsafe { stream.split_stream() };
+        Some(framed.into_inner())
     }
 
     /// Ends when nothing has gone either way for a long time.
@@ -155,14 +244,9 @@ impl<'a> Wire<'a> {
     }
 
     async fn put(&self, frame: Frame) -> Result<(), Ending> {
-        self.progress(poll_fn(|cx| self.socket.lock().poll_ready_unpin(cx))).await?;
-        self.mid_message.store(!frame.is_fin(), Relaxed);
-        self.socket.lock().start_send_unpin(frame).map_err(|_| Ending::Gone)
-    }
-
-    async fn progress(&self, write: impl Future<Output = yawc::Result<()>>) -> Result<(), Ending> {
-        timeout(STALL_TIMEOUT, write).await.ok().and_then(Result::ok).ok_or(Ending::Gone)?;
-        self.active.store(true, Relaxed);
-        Ok(())
+        if self.socket.lock().buffered_bytes >= BUFFER_BYTES {
+            self.flush().await?;
+        }
+        self.socket.lock().put(frame).map_err(|_| Ending::Gone)
     }
 }

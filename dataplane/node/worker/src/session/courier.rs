@@ -1,0 +1,71 @@
+//! Writes small pokes to many sockets from one task. Waking each session for its own would cost
+//! about as much as the write. A socket that is busy or full is left to its session.
+
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use syncline_protocol::poke::Poke;
+
+use super::wire::Offered;
+use crate::Shared;
+use crate::hub::{Member, Outgoing};
+
+/// One task's load: about a millisecond of work, so that a large audience is spread over threads.
+const POKES_PER_TASK: usize = 128;
+const MOST_PATCHES: usize = 64;
+const MOST_ROW_BYTES: usize = 16 << 10;
+
+struct Parcel {
+    member: Arc<Member>,
+    poke: Poke,
+    committed_at: Option<SystemTime>,
+}
+
+pub(crate) struct Courier {
+    shared: Arc<Shared>,
+    parcels: Vec<Parcel>,
+}
+
+impl Courier {
+    pub fn new(shared: Arc<Shared>) -> Self {
+        Self { shared, parcels: Vec::new() }
+    }
+
+    pub fn can_carry(poke: &Poke) -> bool {
+        poke.patches.len() <= MOST_PATCHES && poke.row_bytes() <= MOST_ROW_BYTES
+    }
+
+    pub fn carry(&mut self, member: Arc<Member>, poke: Poke, committed_at: Option<SystemTime>) {
+        self.parcels.push(Parcel { member, poke, committed_at });
+        if self.parcels.len() == POKES_PER_TASK {
+            self.depart();
+        }
+    }
+
+    /// Sends off what has gathered.
+    pub fn depart(&mut self) {
+        if self.parcels.is_empty() {
+            return;
+        }
+        let (shared, parcels) = (self.shared.clone(), std::mem::take(&mut self.parcels));
+        // A write past the task's budget would be put off, which looks like a full socket.
+        tokio::spawn(tokio::task::coop::unconstrained(async move {
+            for parcel in parcels {
+                deliver(&shared, parcel).await;
+            }
+        }));
+    }
+}
+
+async fn deliver(shared: &Shared, Parcel { member, poke, committed_at }: Parcel) {
+    let rest = match member.wire.offer(poke) {
+        Offered::Written => {
+            shared.metrics.count_poke(committed_at);
+            return member.poke_written().await;
+        }
+        Offered::Buffered => Outgoing::BufferedPoke { committed_at },
+        Offered::Declined(poke) => Outgoing::Poke { poke, committed_at, settles_mutation: false },
+    };
+    // The session's queue may be full, and the other parcels must not wait for it.
+    tokio::spawn(async move { member.hand_over(rest).await });
+}
