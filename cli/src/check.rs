@@ -20,7 +20,7 @@ const INTERRUPTED: u8 = 130;
 pub struct Args {
     /// The database's connection string.
     // Plain words, since clap repeats a value that it rejects, and this one holds a password.
-    #[arg(required = true, env = "ZERO_UPSTREAM_DB", hide_env_values = true)]
+    #[arg(env = "ZERO_UPSTREAM_DB", hide_env_values = true)]
     url: Vec<String>,
     /// Print the report as JSON.
     #[arg(long)]
@@ -42,6 +42,10 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, shutdown: CancellationToken) -> anyhow::Result<ExitCode> {
+    if args.url.is_empty() {
+        eprintln!("error: give a connection string, or set ZERO_UPSTREAM_DB. No .env file is read");
+        return Ok(BAD_INPUT.into());
+    }
     let names = args.publications.iter().map(|name| name.trim().to_owned());
     let scope = Scope {
         cluster_id: args.cluster_id.unwrap_or_else(|| format!("{}_{}", args.app_id, args.shard)),

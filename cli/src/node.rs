@@ -11,7 +11,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::listen::bind;
 
-const OTHER_ADDRESS: &str = "another ZERO_PORT";
+const OTHER_ADDRESS: &str = "another ZERO_PORT or SYNCLINE_LISTEN";
 
 pub async fn run(role: Role, stop: CancellationToken) -> anyhow::Result<ExitCode> {
     refuse_if_too_old()?;
@@ -42,8 +42,18 @@ fn refuse_if_too_old() -> anyhow::Result<()> {
 
 pub async fn teardown() -> anyhow::Result<ExitCode> {
     let config = Settings::read(Variables::from_environment())?.coordinator()?;
-    let Err(error) = syncline_node::teardown(&config).await else { return Ok(ExitCode::SUCCESS) };
-    eprintln!("error: {error}. Run this in the database:");
-    println!("{}", error.sql);
-    Ok(ExitCode::FAILURE)
+    match syncline_node::teardown(&config).await {
+        Ok(slots) if slots.is_empty() => eprintln!(
+            "This database has no slot of the cluster {}. If it should have, check \
+             SYNCLINE_CLUSTER_ID, ZERO_APP_ID and ZERO_SHARD_NUM.",
+            config.scope().cluster_id
+        ),
+        Ok(slots) => slots.iter().for_each(|slot| eprintln!("Dropped the slot {slot}.")),
+        Err(error) => {
+            eprintln!("error: {error}. Run this in the database:");
+            println!("{}", error.sql);
+            return Ok(ExitCode::FAILURE);
+        }
+    }
+    Ok(ExitCode::SUCCESS)
 }

@@ -29,6 +29,11 @@ fn the_exit_code_and_both_formats_follow_the_findings() {
 }
 
 #[test]
+fn a_missing_connection_string_is_bad_input() {
+    assert_eq!(check(&[]).0, 2);
+}
+
+#[test]
 fn a_bad_connection_string_is_explained_and_not_repeated() {
     for arguments in [&["postgres://u:hunter@2#1/x@h/d"][..], &["user=u", "password=hunter"]] {
         let (code, text) = check(arguments);

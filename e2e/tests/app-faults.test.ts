@@ -72,6 +72,14 @@ describe('faults of the app', SIDE_BY_SIDE, () => {
     await shows(bystander, ['later']);
   });
 
+  test('an endpoint that answers with a web page shows in the status', async t => {
+    const {app, engine, connectRaw} = await startStack(t);
+    app.intercept = () => ({status: 200, body: '\n<!doctype html>'});
+    for (let n = 0; n < 3; n++) assert.match((await (await connectRaw()).first('error')).message, /a web page/);
+    const {failing_endpoints} = (await engine.status()).serving;
+    assert.deepEqual(failing_endpoints, [{endpoint: 'query', status: 200, failures: 3}]);
+  });
+
   test('a reply that leaves a query out fails that query', async t => {
     const {app, connect} = await startStack(t, {sql});
     const forgotten = task('t1');

@@ -50,6 +50,29 @@ const completed = (client, count) =>
   until(`${count} complete queries`, () => client.pokes.flatMap(({got}) => got).length === count);
 
 describe('isolation', SIDE_BY_SIDE, () => {
+  test('a client whose socket fills with small pokes gets every one whole, and then catches up', async t => {
+    const {db, engine, connectRaw} = await startStack(t, {sql: `insert into tasks (id) values ('a')`});
+    const [slow, prompt] = [await connectRaw({queries: [allTasks]}), await connectRaw({queries: [allTasks]})];
+    for (const client of [slow, prompt]) await client.got(allTasks);
+    const title = client => client.pokes.at(-1).rows[0]?.value.title.trim();
+    const pokes = async () => (await engine.status()).serving.pokes;
+    let updates = 0;
+    async function update() {
+      await db.sql(`update tasks set title = '${++updates}' || repeat(' ', 15000)`);
+      await until('the update', () => title(prompt) === String(updates));
+    }
+
+    slow.socket.pause();
+    const before = await pokes();
+    while (2 * updates - ((await pokes()) - before) < 10) await update();
+    slow.socket.resume();
+    await until('the slow client to catch up', () => title(slow) === String(updates));
+    await update();
+    await until('its next poke', () => title(slow) === String(updates));
+    assert.ok(slow.pokes.length < prompt.pokes.length);
+    slow.pokes.slice(1).forEach((poke, n) => assert.equal(poke.baseCookie, slow.pokes[n].cookie));
+  });
+
   test('a client that stops reading is buffered little, holds nobody up and is dropped', async t => {
     const {db, engine, connect, connectRaw} = await startStack(t, {sql: largeTasks(1)});
     const bystander = await connect();

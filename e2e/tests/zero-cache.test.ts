@@ -41,7 +41,8 @@ test('between Syncline and zero-cache', async t => {
   async function goBack(startZeroCache, taskID) {
     client.proxy.offline();
     await engine.stop();
-    await run(t, engine, 'teardown');
+    assert.match(await run(t, engine, 'teardown'), /Dropped the slot/);
+    assert.match(await run(t, engine, 'teardown'), /has no slot of the cluster/);
     engine.wipe();
     await startZeroCache();
     await client.proxy.online();

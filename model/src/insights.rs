@@ -54,7 +54,8 @@ pub struct QueryInsight {
 pub struct FailedCalls {
     /// `query` or `mutate`.
     pub endpoint: String,
-    /// The HTTP status, or `timeout`, `unreachable`, `too_large`, `crowded` or `address_not_allowed`.
+    /// The HTTP status, or `timeout`, `unreachable`, `too_large`, `web_page`, `crowded` or
+    /// `address_not_allowed`.
     pub cause: String,
     pub count: u64,
     /// Since the last of them.

@@ -46,14 +46,15 @@ impl Size {
         }
     }
 
+    /// `docs/scaling.md` derives the capacities from the benchmark.
     pub const fn allowance(self) -> Allowance {
         let (vcpus, reserved_millicores, memory_gib, storage_gib, connections) = match self {
             Self::Small => (1, 100, 1, 10, 1_000),
             Self::Medium => (2, 1000, 4, 50, 4_000),
-            Self::Large => (4, 2000, 16, 200, 10_000),
+            Self::Large => (4, 2000, 16, 200, 15_000),
         };
         let node = Resources { vcpus, reserved_millicores, memory_gib };
-        let capacity = Capacity { connections, millicores: vcpus as u64 * 700, delivery_ms: 1000 };
+        let capacity = Capacity { connections, millicores: vcpus as u64 * 700, delivery_ms: 250 };
         Allowance { worker: node, coordinator: node, storage_gib, capacity }
     }
 }

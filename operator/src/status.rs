@@ -168,7 +168,11 @@ fn copying(progress: Option<&CopyProgress>) -> String {
 
 fn endpoint_fault(serving: &ServingStatus) -> Option<String> {
     let EndpointFailure { endpoint, status, .. } = serving.failing_endpoints.first()?;
-    let fault = status.map_or("does not answer".into(), |status| format!("answers HTTP {status}"));
+    let fault = match status {
+        None => "does not answer".into(),
+        Some(200..300) => "answers with a web page, not JSON".into(),
+        Some(status) => format!("answers HTTP {status}"),
+    };
     Some(format!("The app's {endpoint} endpoint {fault}. Check the app and `{endpoint}_url`."))
 }
 

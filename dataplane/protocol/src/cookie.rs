@@ -4,11 +4,12 @@
 //! 36, most significant first. The shape `z<36 digits>.z<36 digits>` sorts after every cookie of
 //! zero-cache's and still parses there, so that an app can move in either direction.
 
-use std::fmt::{self, Write};
+use std::fmt;
 
 /// The digits of each field, in order.
 const WIDTHS: [usize; 8] = [3, 9, 9, 6, 6, 13, 13, 13];
 const HALF: usize = 36;
+const DIGITS: &[u8; 36] = b"0123456789abcdefghijklmnopqrstuvwxyz";
 
 /// A cookie's place among those of its group.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -87,17 +88,17 @@ impl Cookie {
 
 impl fmt::Display for Cookie {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut digits = ['0'; 2 * HALF];
+        let mut digits = [0; 2 * HALF];
         let mut end = 0;
         for (mut field, width) in self.fields().into_iter().zip(WIDTHS) {
             end += width;
             for digit in digits[end - width..end].iter_mut().rev() {
-                *digit = char::from_digit((field % 36) as u32, 36).ok_or(fmt::Error)?;
+                *digit = DIGITS[(field % 36) as usize];
                 field /= 36;
             }
         }
-        let (high, low) = digits.split_at(HALF);
-        ['z'].iter().chain(high).chain(&['.', 'z']).chain(low).try_for_each(|c| f.write_char(*c))
+        let (high, low) = str::from_utf8(&digits).map_err(|_| fmt::Error)?.split_at(HALF);
+        write!(f, "z{high}.z{low}")
     }
 }
 

@@ -14,21 +14,27 @@ pub struct TeardownError {
     pub sql: String,
 }
 
-/// Drops the cluster's slots and its publication, and nothing else.
-pub async fn teardown(options: &ConnectOptions, scope: &Scope) -> Result<(), TeardownError> {
+/// Drops the cluster's slots and its publication, and nothing else. Returns the slots' names.
+pub async fn teardown(
+    options: &ConnectOptions,
+    scope: &Scope,
+) -> Result<Vec<String>, TeardownError> {
     let publication = quote::identifier(&scope.own_publication());
     let drop_publication = format!("DROP PUBLICATION IF EXISTS {publication};");
     let remove = async {
         let client = connect(options).await?;
+        let mut dropped = Vec::new();
         for slot in slot::list(&client, scope).await? {
             if slot.in_this_database {
                 slot::drop_forcibly(&client, &slot.name).await?;
+                dropped.push(slot.name);
             }
         }
-        Ok::<_, Error>(client.batch_execute(&drop_publication).await?)
+        client.batch_execute(&drop_publication).await?;
+        Ok::<_, Error>(dropped)
     };
     let cause = match tokio::time::timeout(TIME_LIMIT, remove).await {
-        Ok(Ok(())) => return Ok(()),
+        Ok(Ok(dropped)) => return Ok(dropped),
         Ok(Err(error)) => error.to_string(),
         Err(_) => format!("Postgres did not finish within {} seconds", TIME_LIMIT.as_secs()),
     };

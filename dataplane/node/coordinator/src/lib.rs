@@ -53,6 +53,6 @@ pub fn start(config: Config, origin: OriginEnd, stop: CancellationToken) -> Coor
 }
 
 /// Drops the cluster's slots and publication in bounded time. Stop its coordinator first.
-pub async fn teardown(config: &Config) -> Result<(), TeardownError> {
+pub async fn teardown(config: &Config) -> Result<Vec<String>, TeardownError> {
     syncline_upstream::teardown(&config.upstream, &config.scope()).await
 }

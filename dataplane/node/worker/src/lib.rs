@@ -90,6 +90,9 @@ impl Worker {
         origin: Origin,
         records: Records,
     ) -> Result<(Self, oneshot::Receiver<()>), StartError> {
+        if config.query.urls.is_empty() {
+            tracing::warn!("ZERO_QUERY_URL is not set, so every client will be refused");
+        }
         let (hub, mailbox) = hub::channel();
         let shared = Arc::new(Shared {
             schemas: Schemas::new(origin.clone(), records.clone()),

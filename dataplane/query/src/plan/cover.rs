@@ -8,7 +8,7 @@ use crate::{Row, Shapes, Value};
 /// How many rows of an `EXISTS` are followed before the parent is scanned in order instead.
 const DRIVER_ROWS: usize = 2_048;
 /// The same for a parent that has a telling equality of its own to scan by.
-const DRIVER_ROWS_WHEN_PINNED: usize = 1_024;
+const DRIVER_ROWS_WHEN_PINNED: usize = 256;
 
 /// Lower is narrower.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

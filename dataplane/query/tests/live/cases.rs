@@ -171,18 +171,18 @@ fn a_value_too_large_to_keep_fails_its_queries_with_its_size() {
 fn an_exists_with_too_many_rows_to_start_from_is_still_right() {
     let (mut world, mut client) = items();
     let member = |id: i64| ("members", json!([id, "me"]));
-    let rows = (0..1_023).flat_map(|id| [item(id, id, "a"), member(id)]);
-    world.commit(&rows.collect::<Vec<_>>(), &[], &mut []);
+    let rows = (0..300).flat_map(|id| [item(id, id, "a"), member(id)]);
+    world.commit(&rows.take(2 * 255).collect::<Vec<_>>(), &[], &mut []);
     let mine =
         and([cmp("owner", "=", "a"), exists("id", "item", "members", cmp("user", "=", "me"))]);
     let query = json!({"table": "items", "where": mine, "orderBy": [["rank", "desc"]], "limit": 2});
     world.subscribe(&mut client, query);
-    for id in 1_023..1_028 {
+    for id in 255..260 {
         world.commit(&[item(id, id, "a"), member(id)], &[], &mut [&mut client]);
         world.poke(&mut client);
         assert_eq!(client.ids("items"), [id - 1, id]);
     }
-    for id in (1_018..1_028).rev() {
+    for id in (250..260).rev() {
         world.commit(&[], &[member(id)], &mut [&mut client]);
         world.poke(&mut client);
         assert_eq!(client.ids("items"), [id - 2, id - 1]);

@@ -1,6 +1,7 @@
 //! Calls to one of the app's endpoints: bounded in number and time, and retried while that helps.
 
 use std::collections::BTreeMap;
+use std::error::Error as _;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
@@ -43,8 +44,11 @@ pub(crate) struct Endpoint {
 enum Failure {
     Status(StatusCode, Vec<u8>),
     TooLarge,
+    /// A success, as from a site that answers every path with its page.
+    WebPage(StatusCode),
     Timeout,
-    Unreachable,
+    /// With the system's reason, for the log.
+    Unreachable(String),
     Crowded,
     Forbidden,
 }
@@ -55,8 +59,8 @@ impl Failure {
             Self::Status(status, _) => {
                 status.is_server_error() || matches!(status.as_u16(), 408 | 429)
             }
-            Self::TooLarge | Self::Forbidden => false,
-            Self::Timeout | Self::Unreachable | Self::Crowded => true,
+            Self::TooLarge | Self::WebPage(_) | Self::Forbidden => false,
+            Self::Timeout | Self::Unreachable(_) | Self::Crowded => true,
         }
     }
 
@@ -66,7 +70,8 @@ impl Failure {
             Self::Status(status, _) => status.as_str(),
             Self::TooLarge => "too_large",
             Self::Timeout => "timeout",
-            Self::Unreachable => "unreachable",
+            Self::WebPage(_) => "web_page",
+            Self::Unreachable(_) => "unreachable",
             Self::Crowded => "crowded",
             Self::Forbidden => "address_not_allowed",
         }
@@ -80,7 +85,9 @@ impl From<reqwest::Error> for Failure {
         } else if error.is_timeout() {
             Self::Timeout
         } else {
-            Self::Unreachable
+            // Only the outermost error names the URL, which may hold a secret.
+            let causes = std::iter::successors(error.source(), |&cause| cause.source());
+            Self::Unreachable(causes.last().map(ToString::to_string).unwrap_or_default())
         }
     }
 }
@@ -199,8 +206,11 @@ impl Endpoint {
             }
             reply.extend_from_slice(&chunk);
         }
-        let status = response.status();
-        if status.is_success() { Ok(reply) } else { Err(Failure::Status(status, reply)) }
+        match response.status() {
+            status if !status.is_success() => Err(Failure::Status(status, reply)),
+            status if reply.trim_ascii_start().starts_with(b"<") => Err(Failure::WebPage(status)),
+            _ => Ok(reply),
+        }
     }
 
     fn count(&self, failure: Option<&Failure>) {
@@ -210,13 +220,16 @@ impl Endpoint {
             None | Some(Failure::Status(StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN, _)) => {
                 return record.failures = 0;
             }
-            Some(Failure::Status(status, _)) => Some(status.as_u16()),
+            Some(Failure::Status(status, _) | Failure::WebPage(status)) => Some(status.as_u16()),
             Some(_) => None,
         };
         record.failures += 1;
         if record.failures.is_power_of_two() {
             let (cause, failures) = (failure.map(Failure::code), record.failures);
-            tracing::warn!(endpoint = self.name, cause, failures, "calls to the app are failing");
+            let detail =
+                if let Some(Failure::Unreachable(why)) = failure { Some(why) } else { None };
+            let endpoint = self.name;
+            tracing::warn!(endpoint, cause, detail, failures, "calls to the app are failing");
         }
     }
 
@@ -225,7 +238,8 @@ impl Endpoint {
             Failure::Status(status, _) => format!("answered {status}"),
             Failure::TooLarge => format!("answered with over {MAX_REPLY_BYTES} bytes"),
             Failure::Timeout => "did not answer in time".into(),
-            Failure::Unreachable => "cannot be reached from the sync server".into(),
+            Failure::WebPage(_) => "answered with a web page, not JSON; check its URL".into(),
+            Failure::Unreachable(_) => "cannot be reached from the sync server".into(),
             Failure::Crowded => "has too many calls waiting".into(),
             Failure::Forbidden => format!("is not called: {Forbidden}"),
         };

@@ -62,11 +62,8 @@ impl Hub {
             tab.next_authorization = Occasion::NewQueries;
             if !queries.is_empty() || matches!(occasion, Occasion::Routine | Occasion::NewToken) {
                 tab.authorizing = true;
-                tab.peer.assign(Job::Authorize(Authorization {
-                    queries,
-                    occasion,
-                    trace: tab.trace.take(),
-                }));
+                let authorization = Authorization { queries, occasion, trace: tab.trace.take() };
+                tab.peer.assign(Job::Authorize(authorization.into()));
             } else if let (Some(arrival), Occasion::Join) = (&mut tab.arrival, occasion) {
                 arrival.authorized = true;
             }

@@ -5,14 +5,15 @@ use std::sync::Arc;
 use syncline_link::Freshness;
 use syncline_protocol::cookie::Cookie;
 use syncline_protocol::down::{Error, Kind};
-use syncline_query::{Channel, Plan, Priors, QueryFault, Value};
+use syncline_query::{Channel, Load, Plan, Priors, QueryFault, Value};
 
 use super::Hub;
-use super::background::rows_held;
-use super::engine::{Allowance, views};
+use super::engine::{Allowance, Engine, views};
 use super::group::{Group, GroupId, Refresh};
 use super::loads::is_too_costly;
 use super::message::{ConnectionId, Past};
+use super::recall::Recall;
+use crate::clock;
 use crate::record::Recorded;
 
 pub(super) struct Arrival {
@@ -156,16 +157,25 @@ impl Hub {
     fn read_held(&mut self, id: GroupId, at: usize, cookie: Cookie, recorded: &Recorded) {
         let version = cookie.sequence.version;
         let plans = self.old_plans(id, version, recorded);
-        let engine = &self.engine;
+        let Engine { head, reader, graph, recall, .. } = &mut self.engine;
         let tab = &mut self.groups[id].connections[at];
         let Some(arrival) = &mut tab.arrival else { return };
         let Some(plans) = plans else { return arrival.forget() };
-        match rows_held(&plans, version, &engine.reader, Allowance::QUICK, Some(&engine.graph)) {
+        let source = Allowance::QUICK.timed(reader);
+        let mut load =
+            Load { source: &source, budget: Allowance::QUICK.budget(), donor: Some(graph) };
+        match recall.rows_held(&plans, version, &mut load, clock::now()) {
             Err(fault) if is_too_costly(&fault) => arrival.held = Held::Reading,
             rows => return arrival.take_rows(rows),
         }
-        let (replica, connection) = (engine.head.replica.clone(), tab.id);
-        let read = move || rows_held(&plans, version, &replica.reader()?, Allowance::FULL, None);
+        drop(source);
+        let (replica, connection) = (head.replica.clone(), tab.id);
+        let read = move || {
+            let reader = replica.reader()?;
+            let source = Allowance::FULL.timed(&reader);
+            let mut load = Load { source: &source, budget: Allowance::FULL.budget(), donor: None };
+            Recall::default().rows_held(&plans, version, &mut load, clock::now())
+        };
         self.in_background(Some(self.loads.other_jobs.clone()), read, move |hub, rows| {
             let Some(&id) = hub.group_of.get(&connection) else { return };
             let arrival =

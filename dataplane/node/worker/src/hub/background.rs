@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
-use syncline_query::{Graph, Load, Plan, Priors, QueryFault, QueryId, TableChanges, Version};
+use syncline_query::{Graph, Load, Plan, QueryFault, QueryId, TableChanges, Version};
 use syncline_replica::{Reader, Replica};
 use tokio::sync::Semaphore;
 
@@ -122,22 +122,4 @@ impl Loaded {
         }
         self.graph.fault(self.query).map_or(Ok(()), |fault| Err(fault.clone()))
     }
-}
-
-/// The rows that a client with these queries held at a version.
-pub(super) fn rows_held(
-    plans: &[Arc<Plan>],
-    version: Version,
-    reader: &Reader,
-    allowance: Allowance,
-    donor: Option<&Graph>,
-) -> Result<Priors, QueryFault> {
-    let source = allowance.timed(reader);
-    let mut load = Load { source: &source, budget: allowance.budget(), donor };
-    let (mut graph, mut held) = (Graph::new(version), Priors::default());
-    for plan in plans {
-        let query = graph.subscribe(plan, &mut load)?;
-        graph.rows(query).for_each(|row| held.note(row, true));
-    }
-    Ok(held)
 }

@@ -15,6 +15,7 @@ use syncline_query::{
 use syncline_replica::{Batch, Reader};
 
 use super::group::GroupId;
+use super::recall::Recall;
 use crate::metrics::QueryCost;
 use crate::schemas::Schema;
 
@@ -27,6 +28,7 @@ pub(super) struct Engine {
     pub reader: Reader,
     pub catalog: Arc<Catalog>,
     pub graph: Graph,
+    pub recall: Recall,
     /// The graph's version, for loads elsewhere to catch up with. Each epoch has its own.
     pub reached: Arc<AtomicU64>,
     pub subscribers: foldhash::HashMap<QueryId, (GroupId, Arc<QueryCost>)>,
@@ -54,6 +56,7 @@ impl Engine {
             reader: head.replica.reader()?,
             catalog: head.replica.catalog_at(head.version)?,
             graph: Graph::new(head.version),
+            recall: Recall::default(),
             reached: Arc::new(head.version.into()),
             subscribers: foldhash::HashMap::default(),
             audiences: HashMap::new(),

@@ -42,6 +42,7 @@ impl Hub {
         let version = self.engine.head.version;
         if is_new_epoch {
             self.engine.graph = Graph::new(version);
+            self.engine.recall = Default::default();
             self.engine.reached = Arc::new(version.into());
         } else if version > self.engine.graph.version() {
             self.advance();

@@ -95,7 +95,8 @@ pub(crate) struct Authorization {
 }
 
 pub(crate) enum Job {
-    Authorize(Authorization),
+    /// Boxed, because every session's queue has room for 32.
+    Authorize(Box<Authorization>),
     Refresh,
 }
 

@@ -18,6 +18,7 @@ mod membership;
 mod message;
 mod pokes;
 mod readings;
+mod recall;
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
@@ -108,7 +109,8 @@ async fn run(shared: Arc<Shared>, mut commands: mpsc::Receiver<Command>) {
     loop {
         let mut command = None;
         if !hub.loads.has_quick_work() && hub.touched.is_empty() {
-            let due = hub.timers.first().map(|timer| timer.0.saturating_sub(clock::now()));
+            let timers = [hub.timers.first().map(|timer| timer.0), hub.engine.recall.expires_at];
+            let due = timers.into_iter().flatten().min().map(|at| at.saturating_sub(clock::now()));
             tokio::select! {
                 biased;
                 Ok(()) = heads.changed() => {}
@@ -182,6 +184,9 @@ impl Hub {
 
     fn run_timers(&mut self) {
         let now = clock::now();
+        if self.engine.recall.expires_at.is_some_and(|at| at <= now) {
+            self.engine.recall = Default::default();
+        }
         while let Some(&(_, id)) = self.timers.first().filter(|timer| timer.0 <= now) {
             self.timers.pop_first();
             if self.groups[id].reading.is_some() {

@@ -51,7 +51,8 @@ pub(super) async fn run(
                 let freshness = freshness.ok().and_then(Result::ok).ok_or_else(behind)?;
                 member.send(Request::Refreshed(freshness)).await;
             }
-            Job::Authorize(Authorization { queries, occasion, trace }) => {
+            Job::Authorize(authorization) => {
+                let Authorization { queries, occasion, trace } = *authorization;
                 match Box::pin(app.transform(&queries, trace.as_deref())).await {
                     Ok((identity, answers)) => {
                         member.send(Request::Authorized { identity, answers, occasion }).await;

@@ -130,14 +130,14 @@ fn greeting_delay(connect: &Connect) -> Duration {
     if connect.init.is_none() || is_from_zero_cache { Duration::ZERO } else { GREETING_DELAY }
 }
 
-async fn forward(member: &Member, mut requests: mpsc::Receiver<Request>) {
+async fn forward(member: &Member, mut requests: mpsc::Receiver<Box<Request>>) {
     let mut paid_until = Instant::now();
     while let Some(request) = requests.recv().await {
         let wait = pace::REQUESTS.book(&mut paid_until, Instant::now());
         if !wait.is_zero() {
             sleep(wait).await;
         }
-        member.send(request).await;
+        member.send(*request).await;
     }
 }
 

@@ -22,7 +22,8 @@ pub(super) struct Reader<'a> {
     group: Arc<str>,
     token: watch::Sender<Token>,
     init: Option<oneshot::Sender<Box<InitConnection>>>,
-    requests: mpsc::Sender<Request>,
+    /// Boxed, because the queue always has room for 32.
+    requests: mpsc::Sender<Box<Request>>,
     pushes: Pushes,
 }
 
@@ -33,7 +34,7 @@ impl<'a> Reader<'a> {
         connect: &Connect,
         token: watch::Sender<Token>,
         init: oneshot::Sender<Box<InitConnection>>,
-        requests: mpsc::Sender<Request>,
+        requests: mpsc::Sender<Box<Request>>,
         pushes: Pushes,
     ) -> Self {
         let (user, group) = (connect.user.clone(), connect.group.clone());
@@ -99,6 +100,6 @@ impl<'a> Reader<'a> {
 
     async fn request(&self, request: Request) {
         // The receiver goes only when the session ends.
-        let _ = self.requests.send(request).await;
+        let _ = self.requests.send(request.into()).await;
     }
 }
