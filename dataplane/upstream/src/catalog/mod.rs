@@ -111,7 +111,10 @@ pub async fn survey(client: &Client, scope: &Scope) -> Result<Survey, Error> {
 
 /// Stays the same while the definitions of tables and publications do. Roles are not covered.
 pub async fn digest(client: &Client) -> Result<String, Error> {
-    Ok(client.query_one(include_str!("digest.sql"), &[]).await?.try_get(0)?)
+    // It runs every second, and planning it would cost the database more than running it.
+    let prepare = || client.prepare(include_str!("digest.sql"));
+    let statement = client.digest_statement.get_or_try_init(prepare).await?;
+    Ok(client.query_one(statement, &[]).await?.try_get(0)?)
 }
 
 fn classify(catalog: &raw::Catalog, scope: &Scope, server_version: u32) -> Survey {

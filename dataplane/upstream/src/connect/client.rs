@@ -4,8 +4,9 @@ use std::error::Error as _;
 use std::ops::{Deref, DerefMut};
 
 use secrecy::ExposeSecret;
-use tokio_postgres::SimpleQueryMessage;
+use tokio::sync::OnceCell;
 use tokio_postgres::config::{Config, SslMode, SslNegotiation};
+use tokio_postgres::{SimpleQueryMessage, Statement};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::transport::{Negotiated, Transport};
@@ -17,6 +18,7 @@ use crate::{ConnectOptions, Error, LoginError};
 pub struct Client {
     driver: tokio_postgres::Client,
     session: Session,
+    pub(crate) digest_statement: OnceCell<Statement>,
     _connection: AbortOnDropHandle<Result<(), tokio_postgres::Error>>,
 }
 
@@ -55,7 +57,7 @@ impl Login for Client {
         let connection = AbortOnDropHandle::new(tokio::spawn(connection));
         let replies = driver.simple_query(SESSION_QUERY).await?;
         let session = Session::from_rows(&Vec::from_iter(replies.iter().filter_map(text_row)))?;
-        Ok(Self { driver, session, _connection: connection })
+        Ok(Self { driver, session, digest_statement: OnceCell::new(), _connection: connection })
     }
 
     fn session(&self) -> &Session {
