@@ -30,7 +30,10 @@ fn the_exit_code_and_both_formats_follow_the_findings() {
 
 #[test]
 fn a_missing_connection_string_is_bad_input() {
-    assert_eq!(check(&[]).0, 2);
+    let mut command = Command::new(env!("CARGO_BIN_EXE_syncline"));
+    let output = command.env_clear().arg("check").output().unwrap();
+    assert_eq!(output.status.code(), Some(2));
+    assert!(String::from_utf8_lossy(&output.stderr).contains("ZERO_UPSTREAM_DB"));
 }
 
 #[test]

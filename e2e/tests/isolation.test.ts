@@ -17,6 +17,8 @@ import {
 import {Relay} from '../harness/relay.ts';
 
 const MEGABYTE = 1_000_000;
+/** For tests that fill a socket with repeated characters. */
+const UNCOMPRESSED = {ZERO_WEBSOCKET_COMPRESSION: 'false'};
 const largeTasks = count =>
   `insert into tasks (id, title) select n, repeat('x', ${MEGABYTE}) from generate_series(1, ${count}) n;`;
 const compare = (name, op, value) => ({
@@ -51,7 +53,10 @@ const completed = (client, count) =>
 
 describe('isolation', SIDE_BY_SIDE, () => {
   test('a client whose socket fills with small pokes gets every one whole, and then catches up', async t => {
-    const {db, engine, connectRaw} = await startStack(t, {sql: `insert into tasks (id) values ('a')`});
+    const {db, engine, connectRaw} = await startStack(t, {
+      sql: `insert into tasks (id) values ('a')`,
+      env: UNCOMPRESSED,
+    });
     const [slow, prompt] = [await connectRaw({queries: [allTasks]}), await connectRaw({queries: [allTasks]})];
     for (const client of [slow, prompt]) await client.got(allTasks);
     const title = client => client.pokes.at(-1).rows[0]?.value.title.trim();
@@ -73,8 +78,21 @@ describe('isolation', SIDE_BY_SIDE, () => {
     slow.pokes.slice(1).forEach((poke, n) => assert.equal(poke.baseCookie, slow.pokes[n].cookie));
   });
 
+  test('a client that sends ping frames and reads no answer is dropped, and a close frame is answered', async t => {
+    const {engine, connectRaw} = await startStack(t);
+    const [deaf, polite] = [await connectRaw(), await connectRaw()];
+    for (const client of [deaf, polite]) await client.poke();
+    polite.socket.close(1000);
+    assert.equal(await polite.closeCode(), 1000);
+
+    deaf.socket.pause();
+    const payload = Buffer.alloc(125);
+    for (let n = 0; n < 150_000; n++) deaf.socket.ping(payload);
+    await until('it to be dropped', async () => (await engine.status()).serving.connections === 0, 80_000);
+  });
+
   test('a client that stops reading is buffered little, holds nobody up and is dropped', async t => {
-    const {db, engine, connect, connectRaw} = await startStack(t, {sql: largeTasks(1)});
+    const {db, engine, connect, connectRaw} = await startStack(t, {sql: largeTasks(1), env: UNCOMPRESSED});
     const bystander = await connect();
     const labels = await bystander.load(allLabels);
     const stalled = await connectRaw({queries: [allTasks]});
@@ -216,7 +234,7 @@ describe('isolation', SIDE_BY_SIDE, () => {
 
 // By itself, since parsing this much would hold up the clients of other tests.
 test('100 rows of a megabyte reach a client on a slow link in parts, without a second try', async t => {
-  const {app, engine} = await startStack(t, {sql: largeTasks(100)});
+  const {app, engine} = await startStack(t, {sql: largeTasks(100), env: UNCOMPRESSED});
   const link = await new Relay(() => engine.url).start(t);
   // It takes longer than the ten seconds after which a client that hears nothing gives up.
   link.bytesPerSecond = 8 * MEGABYTE;

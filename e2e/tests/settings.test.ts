@@ -112,10 +112,10 @@ describe('settings', SIDE_BY_SIDE, () => {
   });
 
   for (const [value, extensions] of [
-    [undefined, ''],
-    ['true', 'permessage-deflate'],
+    ['false', ''],
+    [undefined, 'permessage-deflate'],
   ]) {
-    test(`compression is ${value ? 'on when asked for' : 'off by default'}`, async t => {
+    test(`compression is ${value ? 'off when refused' : 'on by default'}`, async t => {
       const {connectRaw} = await startStack(t, {
         sql: `insert into tasks (id, title) values ('a', repeat('text ', 5000))`,
         env: {ZERO_WEBSOCKET_COMPRESSION: value},

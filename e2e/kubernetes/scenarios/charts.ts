@@ -25,7 +25,10 @@ export async function charts() {
     assert.doesNotMatch(objects, /ClusterRole/);
     await assert.rejects(render(name, {ingres: {}}), /ingres\b/);
     await assert.rejects(render(name, {image: {}}), /repository/);
+    await assert.rejects(render(name, {image: {repository: 'syncline:0.1.0'}}), /takes no tag/);
+    assert.match(await render(name, {image: {repository: 'registry.test:5000/syncline'}}), /:5000\/syncline:/);
   }
+  await assert.rejects(render('syncline', {publicUrl: 'https://api.test/syncline'}), /with no path/);
   const roles = (await render('syncline-operator')).split('\n---\n').filter(object => /^kind: Role$/m.test(object));
   const rules = roles.find(role => role.includes('syncline-gateway')).match(/\{apiGroups.*/g);
   assert.deepEqual(

@@ -9,10 +9,10 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 pub use guard::guard_upstream;
-use secrecy::SecretString;
+use secrecy::{ExposeSecret, SecretString};
 use syncline_link::RecordLimits;
 use syncline_model::cluster::Size;
-use syncline_worker::{AdminPassword, EndpointConfig, InspectorAccess};
+use syncline_worker::{AdminPassword, EndpointConfig, InspectorAccess, is_secret};
 use url::Url;
 pub use variables::{SettingError, Variables};
 
@@ -189,7 +189,7 @@ impl Settings {
             retransform_every: every("ZERO_AUTH_RETRANSFORM_INTERVAL_SECONDS")?,
             renew_every: (self.replica.history_age / 4).clamp(5 * SECOND, 600 * SECOND),
             max_frame_bytes: usize::try_from(frame_bytes).unwrap_or(usize::MAX),
-            compression: variables.flag("ZERO_WEBSOCKET_COMPRESSION")?.unwrap_or(false),
+            compression: variables.flag("ZERO_WEBSOCKET_COMPRESSION")?.unwrap_or(true),
         })
     }
 
@@ -212,9 +212,13 @@ impl Settings {
         Some(AdminTokens::new(file.into(), &self.cluster_id))
     }
 
-    /// Opens the status routes but, unlike the admin password, no client's queries.
+    /// Opens the status routes but, unlike the admin password, no client's queries. Guesses at it
+    /// are not limited, so one that is also the admin password counts only as that.
     pub(crate) fn operator_password(&self) -> Option<SecretString> {
-        self.variables.secret("ZERO_OPERATOR_PASSWORD")
+        let admin = self.variables.secret("ZERO_ADMIN_PASSWORD");
+        let password = self.variables.secret("ZERO_OPERATOR_PASSWORD")?;
+        let is_admins = admin.is_some_and(|admin| is_secret(&admin, password.expose_secret()));
+        (!is_admins).then_some(password)
     }
 }
 

@@ -65,7 +65,11 @@ impl Loads {
 
     fn next_heavy(&self) -> Option<usize> {
         (self.running.len() < HEAVY_LOADS_AT_ONCE).then_some(())?;
-        self.heavy.iter().position(|pending| !self.running.contains(&pending.group))
+        self.heavy.iter().position(|pending| self.may_start(pending.group))
+    }
+
+    fn may_start(&self, group: GroupId) -> bool {
+        self.running.len() < HEAVY_LOADS_AT_ONCE && !self.running.contains(&group)
     }
 }
 
@@ -118,7 +122,10 @@ impl Hub {
     fn try_here(&mut self, mut pending: Pending, most: Allowance) -> Option<Pending> {
         self.is_wanted(&pending).then_some(())?;
         let cost = &self.groups[pending.group].subscriptions[&pending.slot].cost;
-        let allowance = if cost.is_heavy.load(Relaxed) { Allowance::GLANCE } else { most };
+        // The guess may be wrong, so it must not put a light load behind heavy ones.
+        let has_thread = self.loads.heavy.is_empty() && self.loads.may_start(pending.group);
+        let is_for_elsewhere = has_thread && cost.is_heavy.load(Relaxed);
+        let allowance = if is_for_elsewhere { Allowance::GLANCE } else { most };
         let plan = match pending.plan.clone().filter(|plan| is_current(plan, &self.engine.catalog))
         {
             Some(plan) => plan,

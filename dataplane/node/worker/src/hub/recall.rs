@@ -10,10 +10,8 @@ use crate::clock::Millis;
 
 const KEPT_FOR: Millis = 5_000;
 /// A query that reads fewer rows than this is simply run again.
-const COSTLY_READS: u64 = 100;
+const COSTLY_READS: usize = 100;
 const MOST_KEPT_ROWS: usize = 50_000;
-/// What a kept query counts for, at least.
-const LEAST_ROWS: usize = 100;
 
 /// For one epoch.
 #[derive(Default)]
@@ -41,8 +39,9 @@ impl Recall {
             let rows = graph.row_count(query);
             held.reserve(rows);
             graph.rows(query).for_each(|row| held.note(row, true));
-            let kept_rows = self.kept_rows + rows.max(LEAST_ROWS);
-            if load.budget.spent() - spent >= COSTLY_READS && kept_rows <= MOST_KEPT_ROWS {
+            let reads = (load.budget.spent() - spent) as usize;
+            let kept_rows = self.kept_rows + rows.max(reads);
+            if reads >= COSTLY_READS && kept_rows <= MOST_KEPT_ROWS {
                 self.kept_rows = kept_rows;
                 self.expires_at.get_or_insert(now + KEPT_FOR);
             } else {

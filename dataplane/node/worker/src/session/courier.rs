@@ -50,9 +50,12 @@ impl Courier {
         let (shared, parcels) = (self.shared.clone(), std::mem::take(&mut self.parcels));
         // A write past the task's budget would be put off, which looks like a full socket.
         tokio::spawn(tokio::task::coop::unconstrained(async move {
+            // The others' clients would wait for ever; better that the process starts again.
+            let unfinished = shared.stopped.clone().drop_guard();
             for parcel in parcels {
                 deliver(&shared, parcel).await;
             }
+            unfinished.disarm();
         }));
     }
 }

@@ -119,6 +119,7 @@ async fn run(
         }
     };
     let Err::<Infallible, _>(ending) = ending.await;
+    wire.decline_offers();
     member.send(Request::Leave).await;
     ending
 }

@@ -22,6 +22,8 @@ use crate::{Config, Shared};
 
 /// How long a closing socket may take to hear why.
 const LINGER: Duration = Duration::from_secs(5);
+/// Compressing a poke of a row or two would double its CPU, to save a third of its bytes.
+const LEAST_COMPRESSED_BYTES: usize = 1 << 10;
 
 pub(crate) fn socket_options(config: &Config) -> Options {
     // The library refuses a payload that reaches its limit, not only one that passes it.
@@ -36,6 +38,7 @@ pub(crate) fn socket_options(config: &Config) -> Options {
     }
     // Without context takeover, idle sockets hold no compressor of their own.
     let options = options.with_low_latency_compression().with_deflate_pool(DeflatePool::new(8));
+    let options = options.with_compression_threshold(LEAST_COMPRESSED_BYTES);
     options.server_no_context_takeover().client_no_context_takeover()
 }
 

@@ -66,7 +66,7 @@ struct Socket {
     /// Whether the session waits to write. The library remembers only one waiter.
     is_blocked: bool,
     mid_message: bool,
-    is_closed: bool,
+    is_ending: bool,
 }
 
 pub(crate) struct Wire {
@@ -87,19 +87,20 @@ impl Socket {
     }
 
     fn is_free(&self) -> bool {
-        self.buffered_bytes == 0 && !(self.is_blocked || self.mid_message || self.is_closed)
+        self.buffered_bytes == 0 && !(self.is_blocked || self.mid_message || self.is_ending)
     }
 
     /// We bound the buffer ourselves: the library keeps for ever as much as it would let gather.
     fn put(&mut self, frame: Frame) -> yawc::Result<()> {
         self.buffered_bytes += frame.payload().len() + 2;
         self.mid_message = !frame.is_fin();
-        self.is_closed |= frame.opcode() == OpCode::Close;
         self.stream()?.start_send_unpin(frame)
     }
 
     fn poll_flush(&mut self, cx: &mut Context<'_>) -> Poll<yawc::Result<()>> {
         self.is_blocked = true;
+        // This writes what the library owes: answers to the client's ping and close frames.
+        ready!(self.stream()?.poll_ready_unpin(cx))?;
         ready!(self.stream()?.poll_flush_unpin(cx))?;
         (self.is_blocked, self.buffered_bytes) = (false, 0);
         Poll::Ready(Ok(()))
@@ -127,7 +128,8 @@ impl Wire {
             match frame {
                 Ok(frame) if frame.opcode() == OpCode::Close => return Err(Ending::Gone),
                 Ok(frame) if frame.opcode() == OpCode::Pong => self.pong.notify_waiters(),
-                Ok(frame) if frame.opcode().is_control() => {}
+                // Answers would pile up for a client that pings and does not read.
+                Ok(frame) if frame.opcode().is_control() => self.flush().await?,
                 Ok(frame) => {
                     if self.greeted_at.lock().take().is_some() {
                         self.heard.notify_waiters();
@@ -196,6 +198,10 @@ impl Wire {
         }
         self.active.store(true, Relaxed);
         Offered::Written
+    }
+
+    pub fn decline_offers(&self) {
+        self.socket.lock().is_ending = true;
     }
 
     pub async fn flush(&self) -> Result<(), Ending> {
