@@ -7,4 +7,8 @@ async function release(name, version) {
 }
 
 export const CURRENT = await release('@rocicorp/zero', '1.11.3');
+// Clients register in this global, and one release mistakes another's lone client for a map of them.
+// With two entries to spare it is always a map.
+globalThis.__zero = {first: null, second: null};
+
 export const loadOldest = () => release('zero-1.0', '1.0.0');
