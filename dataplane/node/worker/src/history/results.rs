@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use syncline_model::history::{Change, Moment, Point, Reply};
 use syncline_protocol::nested::{MAX_BYTES, Unwritable, Writer, flat};
-use syncline_query::{Graph, Load, Plan, QueryFault, Shapes, Tree, Views, ast};
+use syncline_query::{Graph, Plan, QueryFault, Shapes, Tree, Views, ast};
 
 use super::raw;
 use super::timeline::Timeline;
@@ -56,9 +56,8 @@ fn tree(timeline: &Timeline, query: &ast::Query, at: Point) -> Result<Tree, Prob
     })?;
     let (plan, outline) = (Arc::new(plan), Arc::new(outline));
     let load = |allowance: Allowance| -> Result<Tree, QueryFault> {
-        let (source, mut graph) = (allowance.timed(&timeline.reader), Graph::new(version));
-        let mut load = Load { source: &source, budget: allowance.budget(), donor: None };
-        let query = graph.subscribe(&plan, &mut load)?;
+        let mut graph = Graph::new(version);
+        let (query, _) = allowance.subscribe(&mut graph, &plan, &timeline.reader, None)?;
         Ok(graph.tree(query, &outline))
     };
     let tree = load(WITHOUT_INDEXES).or_else(|fault| {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use syncline_link::Freshness;
 use syncline_protocol::cookie::Cookie;
 use syncline_protocol::down::{Error, Kind};
-use syncline_query::{Channel, Load, Plan, Priors, QueryFault, Value};
+use syncline_query::{Channel, Plan, Priors, QueryFault, Value};
 
 use super::Hub;
 use super::engine::{Allowance, Engine, views};
@@ -161,20 +161,18 @@ impl Hub {
         let tab = &mut self.groups[id].connections[at];
         let Some(arrival) = &mut tab.arrival else { return };
         let Some(plans) = plans else { return arrival.forget() };
-        let source = Allowance::QUICK.timed(reader);
-        let mut load =
-            Load { source: &source, budget: Allowance::QUICK.budget(), donor: Some(graph) };
-        match recall.rows_held(&plans, version, &mut load, clock::now()) {
+        let rows = Allowance::QUICK.load(reader, Some(graph), |load| {
+            recall.rows_held(&plans, version, load, clock::now())
+        });
+        match rows {
             Err(fault) if is_too_costly(&fault) => arrival.held = Held::Reading,
             rows => return arrival.take_rows(rows),
         }
-        drop(source);
         let (replica, connection) = (head.replica.clone(), tab.id);
         let read = move || {
-            let reader = replica.reader()?;
-            let source = Allowance::FULL.timed(&reader);
-            let mut load = Load { source: &source, budget: Allowance::FULL.budget(), donor: None };
-            Recall::default().rows_held(&plans, version, &mut load, clock::now())
+            Allowance::FULL.load(&replica.reader()?, None, |load| {
+                Recall::default().rows_held(&plans, version, load, clock::now())
+            })
         };
         self.in_background(Some(self.loads.other_jobs.clone()), read, move |hub, rows| {
             let Some(&id) = hub.group_of.get(&connection) else { return };

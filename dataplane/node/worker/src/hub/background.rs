@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
-use syncline_query::{Graph, Load, Plan, QueryFault, QueryId, TableChanges, Version};
+use syncline_query::{Graph, Plan, QueryFault, QueryId, TableChanges, Version};
 use syncline_replica::{Reader, Replica};
 use tokio::sync::Semaphore;
 
@@ -96,12 +96,9 @@ pub(super) fn load_once(
 ) -> Result<Loaded, QueryFault> {
     let started = Instant::now();
     let reader = replica.reader()?;
-    let source = allowance.timed(&reader);
     let mut graph = Graph::new(reached.load(Ordering::Acquire));
-    let mut load = Load { source: &source, budget: allowance.budget(), donor: None };
-    let query = graph.subscribe(plan, &mut load)?;
-    let mut loaded =
-        Loaded { graph, query, rows_read: load.budget.spent(), time: started.elapsed() };
+    let (query, rows_read) = allowance.subscribe(&mut graph, plan, &reader, None)?;
+    let mut loaded = Loaded { graph, query, rows_read, time: started.elapsed() };
     for _ in 0..CATCH_UP_ROUNDS {
         loaded.catch_up(replica, &reader, reached.load(Ordering::Acquire), allowance.rows)?;
     }

@@ -9,8 +9,8 @@ use serde_json::json;
 use serde_json::value::RawValue;
 use syncline_link::Head;
 use syncline_query::{
-    Budget, Catalog, Channel, Graph, Mismatch, Outline, Plan, QueryId, ReadError, Row, Scan,
-    Shapes, Source, TableView, Version, Views, ast,
+    Budget, Catalog, Channel, Graph, Load, Mismatch, Outline, Plan, QueryFault, QueryId, ReadError,
+    Row, Scan, Shapes, Source, TableView, Version, Views, ast,
 };
 use syncline_replica::{Batch, Reader};
 
@@ -152,6 +152,27 @@ impl Allowance {
 
     pub fn budget(self) -> Budget {
         Budget::new(self.rows)
+    }
+
+    /// Runs `work` within this allowance.
+    pub fn load<T>(
+        self,
+        reader: &Reader,
+        donor: Option<&Graph>,
+        work: impl FnOnce(&mut Load<'_>) -> T,
+    ) -> T {
+        work(&mut Load { source: &self.timed(reader), budget: self.budget(), donor })
+    }
+
+    /// Starts a query within this allowance. Also returns how many rows that read.
+    pub fn subscribe(
+        self,
+        graph: &mut Graph,
+        plan: &Arc<Plan>,
+        reader: &Reader,
+        donor: Option<&Graph>,
+    ) -> Result<(QueryId, u64), QueryFault> {
+        self.load(reader, donor, |load| Ok((graph.subscribe(plan, load)?, load.budget.spent())))
     }
 
     /// Starts the clock.

@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use syncline_protocol::down::{QueryError, QueryErrorKind};
-use syncline_query::{Channel, Graph, IndexSpec, Load, Plan, QueryFault, ReadError};
+use syncline_query::{Channel, Graph, IndexSpec, Plan, QueryFault, ReadError};
 use tokio::sync::Semaphore;
 
 use super::Hub;
@@ -198,11 +198,8 @@ impl Hub {
     ) -> Result<(), QueryFault> {
         let started = Instant::now();
         let donor: Option<&Graph> = loaded.map(|loaded| &loaded.graph);
-        let (query, rows_read) = {
-            let source = allowance.timed(&self.engine.reader);
-            let mut load = Load { source: &source, budget: allowance.budget(), donor };
-            (self.engine.graph.subscribe(plan, &mut load)?, load.budget.spent())
-        };
+        let (query, rows_read) =
+            allowance.subscribe(&mut self.engine.graph, plan, &self.engine.reader, donor)?;
         self.set_state(pending.group, &pending.slot, State::Live { plan: plan.clone(), query });
 
         if let (Channel::Rows, Some((_, cost))) =
