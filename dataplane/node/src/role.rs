@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use axum::Router;
 use secrecy::ExposeSecret;
@@ -16,6 +17,8 @@ use crate::gate::Gate;
 use crate::state::{Feed, NodeState};
 use crate::usage::Meter;
 use crate::{SettingError, Settings, data_dir, history, metrics, routes};
+
+const HUB_PATIENCE: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
@@ -148,6 +151,10 @@ impl Node {
         }
         tracing::info!("draining");
         self.state.drain().await;
+        // The hub's thread uses this runtime's timers, and panics if it outlives them.
+        if let Some(ended) = self.worker_ended.take() {
+            let _ = tokio::time::timeout(HUB_PATIENCE, ended).await;
+        }
         self.stop_feeder.cancel();
         (&mut self.feeder).await.map_err(|_| NodeError::Crashed)
     }
