@@ -24,13 +24,16 @@ use tokio_util::sync::CancellationToken;
 static ALLOCATOR: tikv_jemallocator::Jemalloc = tikv_jemallocator::Jemalloc;
 
 /// By default jemalloc takes four arenas for each of the host's cores, and is slow to give back.
+/// Each thread that has gone idle would also keep a cache of large blocks, such as SQLite's pages.
 #[expect(unsafe_code, reason = "jemalloc reads this symbol as a pointer to a C string")]
 #[unsafe(export_name = "malloc_conf")]
-static ALLOCATOR_SETTINGS: &u8 = &c"narenas:2,dirty_decay_ms:2000".to_bytes_with_nul()[0];
+static ALLOCATOR_SETTINGS: &u8 =
+    &c"narenas:2,dirty_decay_ms:2000,tcache_max:1024".to_bytes_with_nul()[0];
 
 /// Sync as a service for Zero apps.
 #[derive(Parser)]
-#[command(name = "syncline", version)]
+// Deferred, so that a node never runs, and keeps in memory, the code for other commands' options.
+#[command(name = "syncline", version, defer = true)]
 enum Command {
     /// Say what stands between a database and syncing. Changes nothing.
     Check(check::Args),

@@ -17,8 +17,6 @@ use crate::session::Session;
 
 const PASSWORD_VARIABLE: &str = "SYNCLINE_ADMIN_PASSWORD";
 
-/// A MOMENT is a version, a time (`2027-01-01 09:30`, in this machine's zone unless it names one),
-/// `yesterday 09:30`, `2h ago` or `now`.
 #[derive(clap::Args)]
 pub struct Args {
     #[command(subcommand)]

@@ -21,6 +21,7 @@ use crate::error::{EXIT_CODES, Result};
 use crate::session::{Options, Session};
 
 #[derive(clap::Subcommand)]
+#[command(defer = true)]
 pub enum Command {
     /// Make an account and an organisation.
     Signup(With<accounts::Signup>),
@@ -35,6 +36,9 @@ pub enum Command {
     /// Create, watch and change clusters.
     Clusters(With<clusters::Args>),
     /// Read a cluster's past: a row's changes, or a query as it was.
+    ///
+    /// A MOMENT is a version, a time (`2027-01-01 09:30`, in this machine's zone unless it names
+    /// one), `yesterday 09:30`, `2h ago` or `now`.
     History(With<history::Args>),
     /// List, create and revoke an organisation's API keys.
     ApiKeys(With<api_keys::Args>),
