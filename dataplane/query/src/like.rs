@@ -59,10 +59,12 @@ impl Pattern {
 fn match_plain(runs: &[String], text: &str) -> Option<()> {
     let [first, middle @ .., last] = runs else { return (runs.first()? == text).then_some(()) };
     let mut rest = text.strip_prefix(first)?.strip_suffix(last)?;
-    for run in middle {
+    let Some((closing, leading)) = middle.split_last() else { return Some(()) };
+    for run in leading {
         rest = rest.split_once(run)?.1;
     }
-    Some(())
+    // Several times faster than finding where it is.
+    rest.contains(closing.as_str()).then_some(())
 }
 
 fn match_wild(runs: &[Vec<Option<u16>>], text: &[u16]) -> Option<()> {
@@ -95,6 +97,9 @@ mod tests {
             ("100\\%", false, "1000", false),
             ("é%", true, "École", true),
             ("ab%ba", false, "aba", false),
+            ("%b%a%", false, "abc", false),
+            ("%b%b%c", false, "abc", false),
+            ("%a%b%", false, "cabc", true),
             ("a_%_a", false, "aba", false),
             ("%b_d%%f", false, "abcdef", true),
             ("%", false, "", true),

@@ -22,6 +22,8 @@ pub(crate) struct Shape {
     pub limit: Option<usize>,
     /// The windows that each row brings: its relationships and witnesses.
     pub children: Vec<Link>,
+    /// A driver of one row at most, which every matching row joins. It narrows as a pin does.
+    pub anchor: Option<Branch>,
     /// If not empty, every matching row also has one of these sets of values.
     pub cover: Vec<Branch>,
     /// Set if this is a probe, which holds no rows and only reports, to the windows that ask it,
@@ -97,6 +99,13 @@ pub(crate) enum Branch {
 }
 
 impl Branch {
+    pub fn driver(&self) -> Option<&WindowKey> {
+        match self {
+            Self::Driver { window, .. } => Some(window),
+            Self::Values { .. } => None,
+        }
+    }
+
     pub fn columns(&self) -> Vec<usize> {
         match self {
             Self::Values { column, .. } => vec![*column],
@@ -140,11 +149,22 @@ impl Shape {
         &self.view.table
     }
 
+    /// The columns in which all of a window's rows agree.
+    pub fn fixed(&self) -> Vec<usize> {
+        self.pins.iter().copied().chain(self.anchor.iter().flat_map(Branch::columns)).collect()
+    }
+
+    pub fn has_unique_pins(&self) -> bool {
+        unique_key_within(self.table(), &self.pins).is_some()
+    }
+
+    pub fn is_one_row(&self) -> bool {
+        unique_key_within(self.table(), &self.fixed()).is_some()
+    }
+
+    /// The anchor comes first.
     pub fn drivers(&self) -> impl Iterator<Item = &WindowKey> {
-        self.cover.iter().filter_map(|branch| match branch {
-            Branch::Driver { window, .. } => Some(window),
-            Branch::Values { .. } => None,
-        })
+        self.anchor.iter().chain(&self.cover).filter_map(Branch::driver)
     }
 
     /// The windows that must be live while one of this shape is: its drivers, then its probes.

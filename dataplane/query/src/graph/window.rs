@@ -7,7 +7,7 @@ use super::router::Routes;
 use super::{Graph, WindowId};
 use crate::select::{Range, Selector, range_of};
 use crate::shape::{Branch, WindowKey};
-use crate::{ReadError, Row, Version, compare_rows};
+use crate::{ReadError, Row, Value, Version, compare_rows};
 
 pub(super) type WindowIds = SmallVec<[WindowId; 4]>;
 
@@ -158,29 +158,42 @@ impl Graph {
 /// The index ranges in which all of a window's rows lie.
 pub(super) fn ranges(windows: &Slab<Window>, id: WindowId) -> Vec<Range<'_>> {
     let window = &windows[id.slot()];
-    let key = &window.key;
-    let drivers = || window.dependencies.iter().map(|id| &windows[id.slot()]);
-    if key.shape.cover.is_empty() || drivers().any(Window::is_full) {
-        return vec![key.equalities().collect()];
+    let shape = &window.key.shape;
+    let mut drivers = window.dependencies.iter().map(|id| &windows[id.slot()]);
+    let mut ranges = vec![window.key.equalities().collect()];
+    if shape.anchor.is_some() {
+        ranges = split(&ranges, shape.anchor.as_slice(), &mut drivers);
     }
-    let mut drivers = drivers();
-    let mut ranges = Vec::new();
-    for branch in &key.shape.cover {
+    if !shape.cover.is_empty() && !drivers.clone().any(Window::is_full) {
+        ranges = split(&ranges, &shape.cover, &mut drivers);
+    }
+    ranges
+}
+
+/// The parts of `ranges` that the branches reach. Each driven one takes the next of `drivers`.
+fn split<'a>(
+    ranges: &[Range<'a>],
+    branches: &'a [Branch],
+    drivers: &mut impl Iterator<Item = &'a Window>,
+) -> Vec<Range<'a>> {
+    let mut parts = Vec::new();
+    let mut add = |pairs: &[(usize, Value<'a>)]| {
+        parts.extend(ranges.iter().filter_map(|range| range_of(range.iter().chain(pairs).copied())))
+    };
+    for branch in branches {
         match branch {
-            Branch::Values { column, values } => ranges.extend(
-                values.values().filter_map(|v| range_of(key.equalities().chain([(*column, v)]))),
-            ),
+            Branch::Values { column, values } => values.values().for_each(|v| add(&[(*column, v)])),
             Branch::Driver { join, .. } => {
                 for Member { row, .. } in drivers.next().into_iter().flat_map(|d| &d.members) {
-                    let joined = join.iter().map(|pair| (pair.parent, row.get(pair.child)));
-                    if joined.clone().all(|(_, value)| !value.is_null()) {
-                        ranges.extend(range_of(key.equalities().chain(joined)));
+                    let joined: Range = join.iter().map(|p| (p.parent, row.get(p.child))).collect();
+                    if joined.iter().all(|(_, value)| !value.is_null()) {
+                        add(&joined);
                     }
                 }
             }
         }
     }
-    ranges.sort_unstable();
-    ranges.dedup();
-    ranges
+    parts.sort_unstable();
+    parts.dedup();
+    parts
 }

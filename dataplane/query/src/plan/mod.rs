@@ -10,7 +10,7 @@ use std::sync::Arc;
 use foldhash::HashSet;
 
 use crate::filter::Filter;
-use crate::shape::{Branch, Link, SharedShape, WindowKey, index_for, unique_key_within};
+use crate::shape::{Branch, Link, SharedShape, WindowKey, index_for};
 use crate::{IndexSpec, Outline, Row, Shapes, Table, Value, Views, ast};
 
 /// The most subqueries that one query may have, at any depth.
@@ -91,15 +91,13 @@ impl Plan {
                 indexes.insert(index_for(&probe.parent, &columns, &[]));
                 continue;
             }
-            // A cover falls back on the pins alone when a driver has too many rows.
-            let may_fill = |driver: &WindowKey| {
-                unique_key_within(driver.shape.table(), &driver.shape.pins).is_none()
-            };
-            if shape.cover.is_empty() || shape.drivers().any(may_fill) {
-                indexes.insert(index(&shape.pins, &null));
+            // A window does without its cover when a driver has too many rows.
+            if shape.cover.is_empty() || shape.drivers().any(|driver| driver.shape.limit.is_some())
+            {
+                indexes.insert(index(&shape.fixed(), &null));
             }
             for branch in &shape.cover {
-                let fixed = [shape.pins.clone(), branch.columns()].concat();
+                let fixed = [shape.fixed(), branch.columns()].concat();
                 let mut null = null.clone();
                 if let Branch::Values { column, values } = branch {
                     null.extend(values.values().any(Value::is_null).then_some(column));

@@ -62,7 +62,7 @@ impl<'a> Planner<'a> {
 
     fn window(&mut self, mut shape: Shape, fixed: &BTreeMap<usize, Row>) -> WindowKey {
         let pins = fixed.values().map(|value| value.get(0)).collect();
-        shape.cover = cover::find(&shape, &pins, self.shapes);
+        cover::narrow(&mut shape, &pins, self.shapes);
         WindowKey { shape: self.shapes.share(shape), pins }
     }
 
@@ -276,8 +276,8 @@ impl Draft {
             sent && (exists.link.shape.view.is_sent() || !exists.link.shape.children.is_empty())
         });
         children.extend(witnessed.map(|exists| exists.link.clone()));
-        let (cover, probe, height) = (Vec::new(), None, 0);
-        Shape { view, pins, filter, order, start, limit, children, cover, probe, height }
+        let (anchor, cover, probe, height) = (None, Vec::new(), None, 0);
+        Shape { view, pins, filter, order, start, limit, children, anchor, cover, probe, height }
     }
 }
 

@@ -88,6 +88,14 @@ impl Generator {
         if self.chance(0.8) {
             query["where"] = self.condition(table, depth, 2);
         }
+        // Chance alone seldom pins a subquery to one row, beside other conditions.
+        if depth > 0 && self.chance(0.1) {
+            let mut related = self.subquery(table, 0, true);
+            related["subquery"]["where"] =
+                cmp("slug", "=", self.value(&table.columns[SLUG], false));
+            let anchor = json!({"type": "correlatedSubquery", "op": "EXISTS", "related": related});
+            query["where"] = and([anchor, self.condition(table, depth, 1)]);
+        }
         if self.chance(0.6) {
             let sorts = (0..self.random.random_range(1..=2))
                 .map(|_| json!([self.pick(&table.columns).name, self.pick(&["asc", "desc"])]));

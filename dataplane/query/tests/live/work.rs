@@ -116,6 +116,60 @@ fn an_exists_on_a_unique_row_keeps_order_and_limit_on_an_index() {
 }
 
 #[test]
+fn a_second_exists_narrows_the_rows_of_a_unique_one_until_it_has_too_many() {
+    let mut projects = table(1, "projects", "id:n name:s", 1);
+    projects.unique_keys.push(vec![1]);
+    let tags = table(3, "tags", "issue:n tag:s", 2);
+    let mut world = World::new([projects, table(2, "issues", "id:n project:n", 1), tags]);
+    let issues = (0..6_000).map(|id| ("issues", json!([id, id % 2])));
+    let tagged = |id: i64| ("tags", json!([id, "bug"]));
+    let project = ("projects", json!([0, "ours"]));
+    let rows: Vec<_> = issues.chain((0..8).map(tagged)).chain([project]).collect();
+    world.commit(&rows, &[], &mut []);
+    let condition = and([
+        exists("project", "id", "projects", cmp("name", "=", "ours")),
+        exists("id", "issue", "tags", cmp("tag", "=", "bug")),
+    ]);
+    let query = |limit: usize| json!({"table": "issues", "where": condition, "orderBy": [["id", "desc"]], "limit": limit});
+    let mut client = Client::default();
+    assert!(world.subscribe(&mut client, query(2)) < 100);
+    world.poke(&mut client);
+    assert_eq!(client.ids("issues"), [4, 6]);
+
+    let many: Vec<_> = (4_000..6_000).map(tagged).collect();
+    world.commit(&many, &[], &mut [&mut client]);
+    world.poke(&mut client);
+    assert_eq!(client.ids("issues"), [5_996, 5_998]);
+    assert!(world.subscribe(&mut Client::default(), query(3)) < 100);
+
+    world.commit(&[], &many, &mut [&mut client]);
+    world.poke(&mut client);
+    assert_eq!(client.ids("issues"), [4, 6]);
+}
+
+#[test]
+fn a_second_exists_that_must_be_searched_for_is_asked_only_of_the_unique_ones_rows() {
+    let mut projects = table(1, "projects", "id:n name:s", 1);
+    projects.unique_keys.push(vec![1]);
+    let notes = table(3, "notes", "issue:n kind:s body:s", 1);
+    let mut world = World::new([projects, table(2, "issues", "id:n project:n", 1), notes]);
+    let issues = (0..3_000).map(|id| ("issues", json!([id, id / 3])));
+    let note = |id| ("notes", json!([id, "public", if id == 1 { "rare" } else { "usual" }]));
+    let project = ("projects", json!([0, "ours"]));
+    let rows: Vec<_> = issues.chain((0..3_000).map(note)).chain([project]).collect();
+    world.commit(&rows, &[], &mut []);
+    let rare = and([cmp("kind", "=", "public"), cmp("body", "LIKE", "%rare%")]);
+    let condition = and([
+        exists("project", "id", "projects", cmp("name", "=", "ours")),
+        exists("id", "issue", "notes", rare),
+    ]);
+    let mut client = Client::default();
+    assert!(world.subscribe(&mut client, json!({"table": "issues", "where": condition})) < 100);
+    world.poke(&mut client);
+    assert_eq!(client.ids("issues"), [1]);
+}
+
+#[test]
 fn a_range_reads_only_the_rows_inside_it() {
     let mut world = chat(5_000);
     let between = and([cmp("mention", ">", 2_000.0), cmp("mention", "<=", 2_010.0)]);
