@@ -84,21 +84,29 @@ impl Cookie {
         }
         fields
     }
-}
 
-impl fmt::Display for Cookie {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut digits = [0; 2 * HALF];
+    /// Appends its text, which needs no escaping in JSON.
+    pub(crate) fn write(&self, out: &mut Vec<u8>) {
+        let mut digits = [b'0'; 2 * HALF];
         let mut end = 0;
         for (mut field, width) in self.fields().into_iter().zip(WIDTHS) {
             end += width;
-            for digit in digits[end - width..end].iter_mut().rev() {
+            let mut places = digits[end - width..end].iter_mut().rev();
+            while let Some(digit) = places.next().filter(|_| field > 0) {
                 *digit = DIGITS[(field % 36) as usize];
                 field /= 36;
             }
         }
-        let (high, low) = str::from_utf8(&digits).map_err(|_| fmt::Error)?.split_at(HALF);
-        write!(f, "z{high}.z{low}")
+        let (high, low) = digits.split_at(HALF);
+        [b"z", high, b".z", low].iter().for_each(|part| out.extend_from_slice(part));
+    }
+}
+
+impl fmt::Display for Cookie {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut text = Vec::new();
+        self.write(&mut text);
+        f.write_str(&String::from_utf8_lossy(&text))
     }
 }
 

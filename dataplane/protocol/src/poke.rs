@@ -7,6 +7,7 @@ use std::sync::{Arc, OnceLock};
 
 use syncline_query::{Channel, Held, RowPatch, Value};
 
+use crate::cookie::Cookie;
 use crate::json::{fields, json, value};
 
 /// A part ends with the first patch that takes it past this size.
@@ -18,13 +19,41 @@ const PATCH_CAPACITY: usize = 192;
 pub struct Poke {
     /// Tells it from its neighbours on one socket.
     pub id: u64,
-    pub base_cookie: Option<Arc<str>>,
-    pub cookie: Arc<str>,
+    pub base: Base,
+    pub cookie: Cookie,
     /// Whether the client first forgets everything.
     pub clear: bool,
     /// Queries that became complete, or stopped being so.
     pub got: Vec<(Arc<str>, bool)>,
     pub patches: Vec<Arc<Patch>>,
+}
+
+/// The cookie that a client has before a poke.
+pub enum Base {
+    /// What it connected with, which may be any text.
+    Presented(Option<String>),
+    Issued(Cookie),
+}
+
+impl Default for Base {
+    fn default() -> Self {
+        Self::Presented(None)
+    }
+}
+
+impl Base {
+    fn write(&self, out: &mut Vec<u8>) {
+        match self {
+            Self::Presented(text) => json(out, text),
+            Self::Issued(cookie) => write_cookie(out, cookie),
+        }
+    }
+}
+
+fn write_cookie(out: &mut Vec<u8>, cookie: &Cookie) {
+    out.push(b'"');
+    cookie.write(out);
+    out.push(b'"');
 }
 
 /// One row's change. Pokes that share it encode it once.
@@ -78,8 +107,8 @@ impl Poke {
             frame.extend_from_slice(b"}]");
             frame
         };
-        let start = frame("pokeStart", r#","baseCookie":"#, &|out| json(out, &self.base_cookie));
-        let end = frame("pokeEnd", r#","cookie":"#, &|out| json(out, &self.cookie));
+        let start = frame("pokeStart", r#","baseCookie":"#, &|out| self.base.write(out));
+        let end = frame("pokeEnd", r#","cookie":"#, &|out| write_cookie(out, &self.cookie));
         // A clear also wipes what its own part applied before it, so it goes alone.
         let clear =
             self.clear.then(|| frame("pokePart", r#","rowsPatch":[{"op":"clear"}]"#, &|_| ()));

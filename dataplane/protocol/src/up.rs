@@ -196,6 +196,10 @@ pub struct Inspect {
 
 /// The error may quote the frame, so it goes to the client that sent it and never to a log.
 pub fn parse(frame: &str) -> Result<Message, Error> {
+    // Most frames are this one.
+    if frame == r#"["ping",{}]"# {
+        return Ok(Message::Ping);
+    }
     let (kind, body): (String, &RawValue) = serde_json::from_str(frame).map_err(|error| {
         Error::new(Kind::InvalidMessage, format!("A frame must be [type, body] in JSON: {error}"))
     })?;

@@ -31,6 +31,12 @@ impl Reader {
         Batch { reader: self, sees: Cell::new(None) }
     }
 
+    /// For a reader that may be idle for long.
+    pub fn drop_cache(&self) {
+        // Failing only keeps the memory.
+        let _ = self.db.release_memory();
+    }
+
     pub(crate) fn end_transaction(&self) -> Result<()> {
         if !self.db.is_autocommit() {
             run(&self.db, "COMMIT", [])?;

@@ -1,6 +1,7 @@
 //! Everything derived from the cluster's key: identities, cookies' tags and records' keys.
 
 use secrecy::{ExposeSecret, SecretString};
+use smallvec::SmallVec;
 use syncline_protocol::cookie::Cookie;
 
 /// Stands for the user that the app verified or, if it names none, for the credentials it took.
@@ -35,14 +36,14 @@ impl Keys {
     }
 
     fn hash<'a>(&self, purpose: &'a str, parts: impl IntoIterator<Item = &'a [u8]>) -> u128 {
-        let mut hasher = blake3::Hasher::new_keyed(&self.0);
+        // Every poke takes one of these, and an incremental hasher is slow to set up.
+        let mut input = SmallVec::<[u8; 192]>::new();
         for part in [purpose.as_bytes()].into_iter().chain(parts) {
-            hasher.update(&(part.len() as u32).to_le_bytes()).update(part);
+            input.extend_from_slice(&(part.len() as u32).to_le_bytes());
+            input.extend_from_slice(part);
         }
-        u128::from_le_bytes(std::array::from_fn({
-            let hash = hasher.finalize();
-            move |at| hash.as_bytes()[at]
-        }))
+        let hash = blake3::keyed_hash(&self.0, &input);
+        u128::from_le_bytes(std::array::from_fn(|at| hash.as_bytes()[at]))
     }
 }
 

@@ -94,14 +94,15 @@ impl Worker {
             tracing::warn!("ZERO_QUERY_URL is not set, so every client will be refused");
         }
         let (hub, mailbox) = hub::channel();
+        let http = app::http_client(&config)?;
         let shared = Arc::new(Shared {
             schemas: Schemas::new(origin.clone(), records.clone()),
             store: RecordStore {
                 records,
                 keys: Keys::new(&config.cluster_id, &config.cluster_key),
             },
-            query: Endpoint::new("query", QUERY_TIMEOUT, &config)?,
-            mutate: Endpoint::new("mutate", MUTATE_TIMEOUT, &config)?,
+            query: Endpoint::new("query", http.clone(), QUERY_TIMEOUT, &config),
+            mutate: Endpoint::new("mutate", http, MUTATE_TIMEOUT, &config),
             socket: session::socket_options(&config),
             metrics: Metrics::new(),
             census: Default::default(),

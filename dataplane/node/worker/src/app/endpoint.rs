@@ -32,6 +32,7 @@ const FAILURES_REPORTED: u64 = 3;
 pub(crate) struct Endpoint {
     name: &'static str,
     client: reqwest::Client,
+    patience: Duration,
     guard: Option<AddressGuard>,
     parameters: [(&'static str, String); 2],
     slots: Semaphore,
@@ -92,24 +93,30 @@ impl From<reqwest::Error> for Failure {
     }
 }
 
+/// One serves both endpoints, since each would hold its own copy of the root certificates.
+pub(crate) fn http_client(config: &crate::Config) -> reqwest::Result<reqwest::Client> {
+    // A redirect or a proxy would take users' credentials somewhere the settings do not name.
+    let mut client = reqwest::Client::builder()
+        .redirect(reqwest::redirect::Policy::none())
+        .no_proxy()
+        .user_agent(concat!("syncline/", env!("CARGO_PKG_VERSION")));
+    if let Some(guard) = &config.address_guard {
+        client = guard.restrict(client);
+    }
+    client.build()
+}
+
 impl Endpoint {
     pub fn new(
         name: &'static str,
+        client: reqwest::Client,
         patience: Duration,
         config: &crate::Config,
-    ) -> reqwest::Result<Self> {
-        // A redirect or a proxy would take users' credentials somewhere the settings do not name.
-        let mut client = reqwest::Client::builder()
-            .redirect(reqwest::redirect::Policy::none())
-            .no_proxy()
-            .timeout(patience)
-            .user_agent(concat!("syncline/", env!("CARGO_PKG_VERSION")));
-        if let Some(guard) = &config.address_guard {
-            client = guard.restrict(client);
-        }
-        Ok(Self {
+    ) -> Self {
+        Self {
             name,
-            client: client.build()?,
+            client,
+            patience,
             guard: config.address_guard.clone(),
             durations: Durations::new(
                 "syncline.app.call.duration",
@@ -119,7 +126,7 @@ impl Endpoint {
             failed_calls: Mutex::default(),
             slots: Semaphore::new(CONCURRENT_CALLS),
             failure: Mutex::new(EndpointFailure { endpoint: name.into(), ..Default::default() }),
-        })
+        }
     }
 
     /// `headers` is asked for each attempt, so that a retry carries the newest token.
@@ -198,7 +205,7 @@ impl Endpoint {
         let mut headers = headers();
         headers.insert(CONTENT_TYPE, http::HeaderValue::from_static("application/json"));
         let request = self.client.post(url.clone()).query(&self.parameters).headers(headers);
-        let mut response = request.body(body).send().await?;
+        let mut response = request.timeout(self.patience).body(body).send().await?;
         let mut reply = Vec::new();
         while let Some(chunk) = response.chunk().await? {
             if reply.len() + chunk.len() > MAX_REPLY_BYTES {

@@ -5,5 +5,5 @@ mod endpoint;
 mod target;
 
 pub(crate) use caller::{AppCaller, Token};
-pub(crate) use endpoint::Endpoint;
+pub(crate) use endpoint::{Endpoint, http_client};
 pub use target::{EndpointConfig, EndpointUrl};

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::str::FromStr;
+use std::sync::OnceLock;
 
 use http::header::{CONNECTION, CONTENT_LENGTH, COOKIE, HOST, ORIGIN, TRANSFER_ENCODING};
 use http::{HeaderMap, HeaderName, HeaderValue};
@@ -25,8 +26,10 @@ pub struct EndpointConfig {
 
 /// A URL, or a WHATWG URL pattern.
 pub struct EndpointUrl {
+    text: String,
     exact: Option<Url>,
-    pattern: Option<UrlPattern>,
+    /// Compiled when first needed: it takes memory, and few clients ask for a URL.
+    pattern: OnceLock<Option<UrlPattern>>,
 }
 
 impl FromStr for EndpointUrl {
@@ -37,23 +40,28 @@ impl FromStr for EndpointUrl {
         if exact.as_ref().is_some_and(has_reserved_parameter) {
             return Err("has a `schema` or `appID` parameter; remove it, because we add both");
         }
-        let init = UrlPatternInit::parse_constructor_string::<regex::Regex>(text, None).ok();
-        let pattern = init.filter(|_| text.contains("://")).and_then(|init| {
-            let any_query = UrlPatternInit { search: None, hash: None, ..init };
-            UrlPattern::parse(any_query, UrlPatternOptions::default()).ok()
-        });
-        if exact.is_none() && pattern.is_none() {
+        let url = Self { text: text.to_owned(), exact, pattern: OnceLock::new() };
+        if url.exact.is_none() && url.pattern().is_none() {
             return Err("is not a URL or URL pattern; write it like https://example.com/api/query");
         }
-        Ok(Self { exact, pattern })
+        Ok(url)
     }
 }
 
 impl EndpointUrl {
     fn allows(&self, url: &Url) -> bool {
         let test = |pattern: &UrlPattern| pattern.test(UrlPatternMatchInput::Url(url.clone()));
-        self.exact.as_ref() == Some(url)
-            || self.pattern.as_ref().is_some_and(|p| test(p).unwrap_or(false))
+        self.exact.as_ref() == Some(url) || self.pattern().is_some_and(|p| test(p).unwrap_or(false))
+    }
+
+    fn pattern(&self) -> Option<&UrlPattern> {
+        let compile = || {
+            let text = Some(self.text.as_str()).filter(|text| text.contains("://"))?;
+            let init = UrlPatternInit::parse_constructor_string::<regex::Regex>(text, None).ok()?;
+            let any_query = UrlPatternInit { search: None, hash: None, ..init };
+            UrlPattern::parse(any_query, UrlPatternOptions::default()).ok()
+        };
+        self.pattern.get_or_init(compile).as_ref()
     }
 }
 

@@ -1,6 +1,5 @@
 //! The replica, the windows over it, and how each client schema sees it.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::time::{Duration, Instant};
@@ -32,7 +31,7 @@ pub(super) struct Engine {
     /// The graph's version, for loads elsewhere to catch up with. Each epoch has its own.
     pub reached: Arc<AtomicU64>,
     pub subscribers: foldhash::HashMap<QueryId, (GroupId, Arc<QueryCost>)>,
-    pub audiences: HashMap<u64, Audience>,
+    pub audiences: foldhash::HashMap<u64, Audience>,
     pub planner: Planner,
 }
 
@@ -59,7 +58,7 @@ impl Engine {
             recall: Recall::default(),
             reached: Arc::new(head.version.into()),
             subscribers: foldhash::HashMap::default(),
-            audiences: HashMap::new(),
+            audiences: foldhash::HashMap::default(),
             planner: Planner { shapes: Shapes::default(), app_schema, complete: None },
             head,
         })

@@ -7,6 +7,7 @@ use std::time::Instant;
 use serde_json::value::RawValue;
 use syncline_link::Freshness;
 use syncline_protocol::cookie::Sequence;
+use syncline_protocol::poke::Base;
 use syncline_protocol::up::NamedQuery;
 use syncline_query::{Channel, Holdings, Plan, Priors, QueryId};
 
@@ -114,7 +115,7 @@ pub(super) struct Connection {
 /// What a client has once it has applied all its pokes.
 #[derive(Default)]
 pub(super) struct Sent {
-    pub cookie: Option<Arc<str>>,
+    pub cookie: Base,
     pub sequence: Sequence,
     pub record: u64,
     pub got: HashSet<Arc<str>>,

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use serde_json::value::RawValue;
 use syncline_protocol::down::{self, Error, QueryError, QueryErrorKind};
+use syncline_protocol::poke::Base;
 use syncline_protocol::up::{ChangeDesiredQueries, NamedQuery, QueryOp};
 use syncline_query::{Channel, Priors};
 
@@ -38,7 +39,7 @@ impl Hub {
             identity,
             peer,
             arrival: Some(Box::new(Arrival::new(past, connect.last_mutation_id))),
-            sent: Sent { cookie: connect.cookie.map(Arc::from), ..Sent::default() },
+            sent: Sent { cookie: Base::Presented(connect.cookie), ..Sent::default() },
             outbox: Priors::default(),
             owed_poke: true,
             got_stale: true,
@@ -227,6 +228,9 @@ impl Hub {
         self.update_holdings(id);
         self.retire(id);
         self.timers.remove(&(self.groups[id].due, id));
+        if self.groups.len() == 1 {
+            self.engine.reader.drop_cache();
+        }
         self.groups.remove(id)
     }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use syncline_protocol::cookie::Cookie;
 use syncline_protocol::down::{Error, Kind};
-use syncline_protocol::poke::{Patch, Poke};
+use syncline_protocol::poke::{Base, Patch, Poke};
 use syncline_query::{Channel, Mismatch, RowPatch, Value};
 
 use super::Hub;
@@ -127,9 +127,8 @@ impl Hub {
             tag: 0,
         };
         cookie.tag = self.shared.store.keys.cookie_tag(&cookie, &key.id, *identity);
-        let cookie: Arc<str> = cookie.to_string().into();
-        let base_cookie = sent.cookie.replace(cookie.clone());
-        if is_first && base_cookie.as_ref().is_some_and(|base| *base >= cookie) {
+        let base = std::mem::replace(&mut sent.cookie, Base::Issued(cookie));
+        if matches!(&base, Base::Presented(Some(text)) if *text >= cookie.to_string()) {
             let message = "The client's cookie is not one that a sync server issues.";
             return Err(Error::new(Kind::InvalidConnectionRequestBaseCookie, message));
         }
@@ -141,7 +140,7 @@ impl Hub {
         let share =
             |patch| if is_first { Arc::new(Patch::from(patch)) } else { share(patch, shared) };
         let patches = patches.into_iter().map(share).collect();
-        let poke = Poke { id: sent.pokes, base_cookie, cookie, clear: welcome.clear, got, patches };
+        let poke = Poke { id: sent.pokes, base, cookie, clear: welcome.clear, got, patches };
         let committed_at = self.engine.head.committed_at.filter(|_| follows_a_commit);
         // Any other poke must keep its place among the session's frames, or wait for its greeting.
         if follows_a_commit && !settles_mutation && Courier::can_carry(&poke) {

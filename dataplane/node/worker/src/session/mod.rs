@@ -10,11 +10,15 @@ mod upgrade;
 mod wire;
 
 use std::convert::Infallible;
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
 pub(crate) use authorizer::{POSTPONEMENT, confirm_outage};
 pub(crate) use courier::Courier;
+use futures_util::StreamExt;
+use futures_util::future::Either;
+use futures_util::stream::FuturesUnordered;
 use http::HeaderMap;
 use syncline_protocol::connect::Connect;
 use syncline_protocol::cookie::Cookie;
@@ -67,7 +71,7 @@ async fn run(
             reader.initialise(init).await?;
         }
 
-        let serve = async {
+        let serve = pin!(async {
             let init = timeout(INIT_TIMEOUT, first_message).await.ok().and_then(Result::ok);
             let init = init.ok_or_else(|| retry_soon("No initConnection arrived."))?;
             tokens.mark_unchanged();
@@ -92,7 +96,7 @@ async fn run(
                 ending = authorizer::run(shared, &app, &member, jobs, tokens) => ending,
                 () = forward(&member, waiting_requests) => Err(Ending::Gone),
             }
-        };
+        });
         let write = async {
             let mut next = timeout(greeting_delay, outgoing.recv()).await.ok();
             if !matches!(next, Some(None | Some(Outgoing::Close(_)))) {
@@ -109,19 +113,27 @@ async fn run(
                 write(shared, wire, &member, message.ok_or(Ending::Gone)?).await?;
             }
         };
+        let expire = pin!(expire(shared, wire));
+        // These are polled only when woken for their own sake, and not at every ping.
+        let mut seldom = FuturesUnordered::from_iter([Either::Left(serve), Either::Right(expire)]);
         tokio::select! {
             biased;
             ending = write => ending,
             ending = reader.run() => ending,
-            ending = serve => ending,
-            error = drain(shared) => Err(error.into()),
-            () = wire.fall_silent() => Err(Ending::Gone),
+            Some(ending) = seldom.next() => ending,
         }
     };
     let Err::<Infallible, _>(ending) = ending.await;
     wire.decline_offers();
     member.send(Request::Leave).await;
     ending
+}
+
+async fn expire(shared: &Shared, wire: &Wire) -> Result<Infallible, Ending> {
+    tokio::select! {
+        error = drain(shared) => Err(error.into()),
+        () = wire.fall_silent() => Err(Ending::Gone),
+    }
 }
 
 fn greeting_delay(connect: &Connect) -> Duration {
