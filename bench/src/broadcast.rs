@@ -1,7 +1,7 @@
-//! A WebSocket server that does nothing but repeat pokes: the floor under any fan-out.
+//! A WebSocket server that only repeats pokes or answers pings: the floor under any other.
 //!
 //! Each line of its input is a JSON list of frames. The first is what a new client is sent, and
-//! each later one goes to every client.
+//! each later one goes to every client. After an empty list, every message is answered as a ping.
 
 use std::net::Ipv4Addr;
 use std::sync::Arc;
@@ -45,12 +45,18 @@ pub async fn serve(port: u16) -> Result<()> {
 
 async fn repeat(socket: UpgradeFut, mut frames: Frames, mut pokes: Receiver<Frames>) -> Result<()> {
     let mut socket = socket.await?;
-    loop {
+    while !frames.is_empty() {
         for frame in frames.iter() {
             socket.feed(Frame::text(frame.clone())).await?;
         }
         socket.flush().await?;
         frames = pokes.recv().await?;
+    }
+    // A client pings only once it has been greeted.
+    socket.send(Frame::text(r#"["connected",{}]"#)).await?;
+    loop {
+        socket.next_frame().await?;
+        socket.send(Frame::text(r#"["pong",{}]"#)).await?;
     }
 }
 

@@ -3,7 +3,8 @@
 use std::fs;
 use std::net::SocketAddr;
 use std::os::unix::fs::MetadataExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 
@@ -11,7 +12,7 @@ use crate::database::Databases;
 use crate::options::{Contender, Options, Size};
 use crate::results::{self, Cpu, Reading, Record};
 use crate::system::network::allow_many_sockets;
-use crate::system::usage::{Machine, cpu_seconds, own_cpu_seconds};
+use crate::system::usage::{Machine, cpu_seconds, own_cpu_seconds, uncache};
 
 pub struct Rig {
     pub options: Options,
@@ -44,6 +45,12 @@ impl Rig {
             "zero-cache runs only in a network namespace. Add --server syncline"
         );
         allow_many_sockets()?;
+        uncache(&options.syncline_bin)?;
+        if with_zero_cache {
+            let node = Command::new("node").args(["--print", "process.execPath"]).output();
+            let node = String::from_utf8(node.context("cannot run node")?.stdout)?;
+            uncache(Path::new(node.trim_end()))?;
+        }
         let work_dir = std::path::absolute(&options.work_dir)?;
         Ok(Self {
             size: options.size(),

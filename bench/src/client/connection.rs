@@ -25,7 +25,7 @@ use super::store::Poke;
 use crate::server::CLUSTER;
 
 /// Both are the stock client's. Unlike it, this one waits for a late pong or greeting.
-const PING_AFTER: Duration = Duration::from_secs(5);
+pub const PING_AFTER: Duration = Duration::from_secs(5);
 const RETRY_AFTER: Duration = Duration::from_secs(5);
 const EAGER_RETRY_AFTER: Duration = Duration::from_millis(20);
 const QUERY_TTL_MS: u64 = 300_000;
@@ -164,7 +164,8 @@ impl Connection<'_> {
         }
         match kind {
             "connected" => self.greeted = true,
-            "pong" | "deleteClients" => {}
+            "pong" => drop(self.tab.shared.pongs.fetch_add(1, Relaxed)),
+            "deleteClients" => {}
             "pokeStart" if self.poke.is_none() => self.poke = Some(Poke::new(body(text)?)),
             "pokePart" => self.poke.as_mut().context(STRAY)?.add(tables, body(text)?)?,
             "pokeEnd" => {

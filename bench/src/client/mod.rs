@@ -18,6 +18,7 @@ use tokio::task::JoinHandle;
 use crate::ledger::Ledger;
 use crate::oracle::{self, Expected};
 use crate::workload::{Query, Workload};
+pub use connection::PING_AFTER;
 use store::Store;
 
 /// What the clients of one server have in common.
@@ -30,6 +31,7 @@ pub struct Shared {
     /// While it is set, the server is starting, and is tried again at once.
     pub eager: AtomicBool,
     pub pinging: AtomicBool,
+    pub pongs: AtomicU64,
     /// As read from the sockets, so after compression.
     pub bytes: AtomicU64,
     /// Connections that were refused or lost.
@@ -72,6 +74,7 @@ impl Shared {
             ledger: Ledger::default(),
             eager: true.into(),
             pinging: true.into(),
+            pongs: 0.into(),
             bytes: 0.into(),
             retries: 0.into(),
             recording: Mutex::default(),

@@ -1,12 +1,15 @@
-//! The floors under the fan-out: a bare broadcast of the same bytes, and Postgres's own delay.
+//! The floors: a bare server's cost to send the same bytes and to answer pings, and Postgres's delay.
 
 use std::io::{BufRead, BufReader, Write as _, pipe};
 use std::process::{Command, Stdio};
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
+use tokio::time::sleep;
 
+use crate::client::PING_AFTER;
 use crate::crowd::Crowd;
 use crate::ledger::percentile;
 use crate::results::Figure;
@@ -70,11 +73,25 @@ async fn broadcast(stage: &mut Stage<'_>, script: &[Vec<String>]) -> Result<()> 
     stage.settle().await?;
     let window = stage.window(stage.size.window * 2, 1.0, async |nth| send(nth + 2).await).await?;
     stage.judge().await?;
-    stage.crowd.clients.clear();
-    stage.crowd.server.processes.clear();
     let deliveries = window.delays.all.len() as f64;
     stage.run.record(Figure::BroadcastCpu.costs(window.cpu.per(deliveries)))?;
-    stage.run.record(Figure::BroadcastP99.is(percentile(&window.delays.all, 99)))
+    stage.run.record(Figure::BroadcastP99.is(percentile(&window.delays.all, 99)))?;
+
+    (&input).write_all(b"[]\n")?;
+    pings(stage).await?;
+    stage.crowd.clients.clear();
+    stage.crowd.server.processes.clear();
+    Ok(())
+}
+
+/// The clients fell silent together, so their pings come together, which is the cheapest way.
+async fn pings(stage: &Stage<'_>) -> Result<()> {
+    stage.quieten().await?;
+    let cpu = stage.cpu()?;
+    sleep(PING_AFTER + stage.size.window).await;
+    let pongs = stage.crowd.shared.pongs.load(Relaxed);
+    ensure!(pongs > 0, "the bare server answered no ping");
+    stage.run.record(Figure::BarePingCpu.costs(stage.cpu()?.since(cpu).per(pongs as f64)))
 }
 
 /// From sending a write until `pg_recvlogical` has its commit.

@@ -84,9 +84,10 @@ async fn narrow_writes(stage: &Stage<'_>, figures: [Figure; 2]) -> Result<Vec<Re
 }
 
 pub async fn write_scaling(run: Run<'_>) -> Result<()> {
-    let mut stage = Stage::chat(run).await?;
     let mut costs = Vec::new();
-    for clients in [stage.size.channels, stage.size.many_clients] {
+    for clients in [run.rig.size.channels, run.rig.size.many_clients] {
+        // A server for each, or only the second would meet the work that starts after a minute.
+        let mut stage = Stage::chat(run).await?;
         stage.seat(clients, Seating::Spread).await?;
         // Until every client has begun to ping, and the memory of loading is given back.
         sleep(stage.size.window).await;

@@ -27,6 +27,7 @@ pub enum Figure {
 
     BroadcastCpu,
     BroadcastP99,
+    BarePingCpu,
     ReplicationP99,
     ScalingCpu,
     ScalingGrowth,
@@ -127,6 +128,7 @@ impl Figure {
 
             Self::BroadcastCpu => ("Bare broadcast: CPU to deliver one row", Seconds, None),
             Self::BroadcastP99 => ("Bare broadcast: p99", Seconds, None),
+            Self::BarePingCpu => ("Bare server: CPU to answer a ping", Seconds, None),
             Self::ReplicationP99 => ("Postgres's replication delay, p99", Seconds, None),
             Self::ScalingCpu => ("CPU for a write to one client", Seconds, None),
             Self::ScalingGrowth => ("Its growth", Times, AtMost(1.5)),

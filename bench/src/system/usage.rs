@@ -47,6 +47,16 @@ pub fn memory_bytes(roots: &[u32]) -> io::Result<f64> {
     Ok(tree(roots)?.into_iter().filter_map(of).sum::<f64>() * 1024.0)
 }
 
+/// Drops a program from the page cache. One that was just written sits there in large pieces,
+/// which Linux maps whole, so its memory would depend on how long ago it was installed.
+pub fn uncache(program: &Path) -> io::Result<()> {
+    let file = fs::File::open(program)?;
+    file.sync_all()?;
+    #[cfg(target_os = "linux")]
+    rustix::fs::fadvise(file, 0, None, rustix::fs::Advice::DontNeed)?;
+    Ok(())
+}
+
 pub fn disk_bytes(path: &Path) -> u64 {
     match fs::read_dir(path) {
         Ok(entries) => entries.flatten().map(|entry| disk_bytes(&entry.path())).sum(),
