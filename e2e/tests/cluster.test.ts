@@ -15,6 +15,7 @@ import {
   succeeds,
   until,
 } from '../harness/index.ts';
+import {recordIsStored} from '../harness/records.ts';
 
 const sql = `insert into tasks (id) values ('a'), ('b'), ('c')`;
 
@@ -99,6 +100,7 @@ describe('a cluster', {concurrency: 4}, () => {
     const {client, tasks} = await settledClient(cluster, first);
 
     client.proxy.offline();
+    await recordIsStored(cluster.coordinator, client.proxy);
     await first.stop('SIGKILL');
     await cluster.db.sql(`delete from tasks where id = 'a'; update tasks set title = 'new' where id = 'b'`);
     client.moveTo(second);

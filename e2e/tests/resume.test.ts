@@ -17,6 +17,7 @@ import {
   succeeds,
   until,
 } from '../harness/index.ts';
+import {recordIsStored} from '../harness/records.ts';
 
 const MANY_TASKS = `insert into tasks (id, rank) select 't' || n, n from generate_series(1, 300) n;
   insert into labels values ('l', 'l')`;
@@ -37,6 +38,7 @@ describe('resume', SIDE_BY_SIDE, () => {
       client.proxy.offline();
       const before = client.proxy.pokes.length;
       await db.sql(`update tasks set title = 'edited' where id in ('t5', 't200'); delete from tasks where id = 't7'`);
+      if (signal === 'SIGKILL') await recordIsStored(engine, client.proxy);
       if (signal) await engine.stop(signal);
       await db.sql(`update tasks set title = 'edited' where id = 't9'`);
       if (signal) await engine.start();

@@ -3,6 +3,7 @@ import assert from 'node:assert/strict';
 import {describe, test} from 'node:test';
 import {startProfile} from '../harness/browser.ts';
 import {allLabels, allTasks, eventually, neverFlickered, replay, rowChanges, startStack} from '../harness/index.ts';
+import {recordIsStored} from '../harness/records.ts';
 
 const sql = `insert into tasks (id) values ('task'); insert into labels values ('label', 'label')`;
 
@@ -48,6 +49,7 @@ describe('tabs', () => {
 
     proxy.offline(offline.clientID, {refuse: true});
     await offline.call('mutate', 'addTask', {id: 'made-offline'});
+    await recordIsStored(stack.engine, proxy);
     await stack.engine.restart('SIGKILL');
     await stack.db.sql(`insert into labels values ('new', 'new')`);
     // With no socket of its own, the tab can get this only by adopting the other tab's snapshot.
