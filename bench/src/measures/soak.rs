@@ -43,6 +43,10 @@ pub async fn measure(run: Run<'_>) -> Result<()> {
                 break;
             }
         }
+        // Catching up adds a message to each channel, and the table must keep its size.
+        let last = size.channels - 1;
+        let make_room = format!("SELECT bench.delete_oldest(n) FROM generate_series(0, {last}) n");
+        stage.postgres.batch_execute(&make_room).await?;
         stage.catch_up_and_judge().await?;
         let server = &stage.crowd.server;
         let readings = [

@@ -65,13 +65,18 @@ BEGIN
   END LOOP;
 END $$;
 
+CREATE FUNCTION bench.delete_oldest(channel int) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+  DELETE FROM messages WHERE id = (
+    SELECT id FROM messages WHERE channel_id = 'c' || channel AND parent_id IS NULL
+    ORDER BY parent_id, created_at LIMIT 1);
+END $$;
+
 -- Adds a message, edits it and deletes the channel's oldest, so that the table keeps its size.
 CREATE PROCEDURE bench.turn_over(channel int) LANGUAGE plpgsql AS $$
 BEGIN
   PERFORM bench.post(channel, 1, 1, NULL, '');
   COMMIT;
   UPDATE messages SET body = body || ' (edited)' WHERE id = (SELECT bench.id(-currval('bench.posts')));
-  DELETE FROM messages WHERE id = (
-    SELECT id FROM messages WHERE channel_id = 'c' || channel AND parent_id IS NULL
-    ORDER BY parent_id, created_at LIMIT 1);
+  PERFORM bench.delete_oldest(channel);
 END $$;
