@@ -15,6 +15,9 @@ pub(super) struct Feed {
     pub root: WindowId,
     /// Each row with the number of windows that have it.
     rows: HashTable<(Held, u32)>,
+    /// A bit for each row that it has had. Most lookups in a small feed fail, and this spares them
+    /// a visit to memory that has long left the processor's cache.
+    sieve: u128,
     /// What changed since the graph last settled; `None` if nothing did.
     pub priors: Option<Priors>,
     pub fault: Option<Box<QueryFault>>,
@@ -31,6 +34,9 @@ impl Feed {
     }
 
     fn find(&self, row: &Held) -> Option<&Held> {
+        if self.sieve & sieve_bit(row) == 0 {
+            return None;
+        }
         self.rows.find(row.hash(), |(held, _)| held.same_row(row)).map(|(held, _)| held)
     }
 
@@ -69,6 +75,7 @@ impl Feed {
                 if let Some(priors) = &mut self.priors {
                     priors.note(&row, false);
                 }
+                self.sieve |= sieve_bit(&row);
                 entry.insert((row, 1));
             }
         }
@@ -88,6 +95,10 @@ impl Feed {
     }
 }
 
+fn sieve_bit(row: &Held) -> u128 {
+    1 << (row.hash() % 128)
+}
+
 impl Graph {
     pub(super) fn open_feed(
         &mut self,
@@ -101,7 +112,8 @@ impl Graph {
             self.retain_feed(id);
             return Ok(id);
         }
-        let feed = Feed { root, rows: HashTable::new(), priors: None, fault: None, references: 1 };
+        let rows = HashTable::new();
+        let feed = Feed { root, rows, sieve: 0, priors: None, fault: None, references: 1 };
         let id = FeedId::new(self.feeds.insert(feed));
         self.feed_by_root.insert(root, id);
         self.include(root, id);

@@ -4,6 +4,7 @@
 use std::sync::Arc;
 use std::time::SystemTime;
 
+use bytes::BytesMut;
 use syncline_protocol::poke::Poke;
 
 use super::wire::Offered;
@@ -39,6 +40,7 @@ impl Courier {
         self.parcels.push(Parcel { member, poke, committed_at });
         if self.parcels.len() == POKES_PER_TASK {
             self.depart();
+            self.parcels.reserve(POKES_PER_TASK);
         }
     }
 
@@ -52,16 +54,18 @@ impl Courier {
         tokio::spawn(tokio::task::coop::unconstrained(async move {
             // The others' clients would wait for ever; better that the process starts again.
             let unfinished = shared.stopped.clone().drop_guard();
+            let mut scratch = BytesMut::new();
             for parcel in parcels {
-                deliver(&shared, parcel).await;
+                deliver(&shared, parcel, &mut scratch).await;
             }
             unfinished.disarm();
         }));
     }
 }
 
-async fn deliver(shared: &Shared, Parcel { member, poke, committed_at }: Parcel) {
-    let rest = match member.wire.offer(poke) {
+async fn deliver(shared: &Shared, parcel: Parcel, scratch: &mut BytesMut) {
+    let Parcel { member, poke, committed_at } = parcel;
+    let rest = match member.wire.offer(poke, scratch) {
         Offered::Written => {
             shared.metrics.count_poke(committed_at);
             return member.poke_written().await;

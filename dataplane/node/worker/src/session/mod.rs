@@ -4,8 +4,10 @@
 mod admission;
 mod authorizer;
 mod courier;
+mod line;
 mod pusher;
 mod reader;
+mod socket;
 mod upgrade;
 mod wire;
 

@@ -13,17 +13,18 @@ use hyper_util::rt::TokioIo;
 use syncline_protocol::connect::Connect;
 use syncline_protocol::down::Error;
 use tokio::io::AsyncWriteExt;
+use tokio::net::TcpStream;
 use tokio::time::timeout;
 use yawc::close::CloseCode;
 use yawc::{DeflatePool, Options, Role, WebSocket};
 
-use super::wire::{Ending, GREETING_TIME, Wire};
+use super::line::Line;
+use super::socket::Socket;
+use super::wire::{Ending, GREETING_TIME, LEAST_COMPRESSED_BYTES, Wire};
 use crate::{Config, Shared};
 
 /// How long a closing socket may take to hear why.
 const LINGER: Duration = Duration::from_secs(5);
-/// Compressing a poke of a row or two would double its CPU, to save a third of its bytes.
-const LEAST_COMPRESSED_BYTES: usize = 1 << 10;
 
 pub(crate) fn socket_options(config: &Config) -> Options {
     // The library refuses a payload that reaches its limit, not only one that passes it.
@@ -96,10 +97,12 @@ async fn serve(
 }
 
 async fn open(shared: &Shared, upgrade: OnUpgrade, agreed: Option<String>) -> Option<Arc<Wire>> {
-    let (io, options) = (TokioIo::new(upgrade.await.ok()?), shared.socket.clone());
-    let socket =
+    let parts = upgrade.await.ok()?.downcast::<TokioIo<TcpStream>>().ok()?;
+    let line = Line::new(parts.io.into_inner(), &parts.read_buf);
+    let (io, options) = (line.clone(), shared.socket.clone());
+    let stream =
         WebSocket::from_stream_with_extensions(io, Role::Server, agreed.as_deref(), options);
-    Some(Wire::new(socket.ok()?, shared.metrics.sent_bytes.clone()).into())
+    Some(Wire::new(Socket::new(stream.ok()?, line), shared.metrics.sent_bytes.clone()).into())
 }
 
 async fn say_why(shared: &Shared, wire: &Wire, ending: &Ending) {

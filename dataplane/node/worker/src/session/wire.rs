@@ -4,23 +4,22 @@ use std::future::poll_fn;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::task::{Context, Poll, Waker, ready};
 use std::time::Duration;
 
-use bytes::Bytes;
-use futures_util::SinkExt;
+use bytes::{Bytes, BytesMut};
 use futures_util::future::poll_immediate;
-use hyper::upgrade::Upgraded;
-use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
+use smallvec::SmallVec;
 use syncline_protocol::down::Error;
 use syncline_protocol::poke::Poke;
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
+use yawc::WebSocketError;
 use yawc::close::CloseCode;
 use yawc::frame::{Frame, OpCode};
-use yawc::{WebSocket, WebSocketError};
 
+use super::line::Line;
+use super::socket::Socket;
 use crate::metrics::Counter;
 
 /// A client that takes no part of a poke for this long is dropped.
@@ -33,8 +32,8 @@ pub(super) const GREETING_TIME: Duration = Duration::from_secs(1);
 const FRAGMENT_BYTES: usize = 256 << 10;
 /// Messages gather for one write until there is this much.
 const BUFFER_BYTES: usize = 64 << 10;
-
-type Io = TokioIo<Upgraded>;
+/// Compressing a poke of a row or two would double its CPU, to save a third of its bytes.
+pub(super) const LEAST_COMPRESSED_BYTES: usize = 1 << 10;
 
 /// Why a session is over.
 pub(crate) enum Ending {
@@ -58,17 +57,6 @@ pub(crate) enum Offered {
     Declined(Box<Poke>),
 }
 
-#[derive(Default)]
-struct Socket {
-    /// `None` once the session is over.
-    stream: Option<WebSocket<Io>>,
-    buffered_bytes: usize,
-    /// Whether the session waits to write. The library remembers only one waiter.
-    is_blocked: bool,
-    mid_message: bool,
-    is_ending: bool,
-}
-
 pub(crate) struct Wire {
     socket: Mutex<Socket>,
     /// Held for one whole message, so that another cannot come between its fragments.
@@ -81,36 +69,10 @@ pub(crate) struct Wire {
     sent_bytes: Arc<Counter>,
 }
 
-impl Socket {
-    fn stream(&mut self) -> yawc::Result<&mut WebSocket<Io>> {
-        self.stream.as_mut().ok_or(WebSocketError::ConnectionClosed)
-    }
-
-    fn is_free(&self) -> bool {
-        self.buffered_bytes == 0 && !(self.is_blocked || self.mid_message || self.is_ending)
-    }
-
-    /// We bound the buffer ourselves: the library keeps for ever as much as it would let gather.
-    fn put(&mut self, frame: Frame) -> yawc::Result<()> {
-        self.buffered_bytes += frame.payload().len() + 2;
-        self.mid_message = !frame.is_fin();
-        self.stream()?.start_send_unpin(frame)
-    }
-
-    fn poll_flush(&mut self, cx: &mut Context<'_>) -> Poll<yawc::Result<()>> {
-        self.is_blocked = true;
-        // This writes what the library owes: answers to the client's ping and close frames.
-        ready!(self.stream()?.poll_ready_unpin(cx))?;
-        ready!(self.stream()?.poll_flush_unpin(cx))?;
-        (self.is_blocked, self.buffered_bytes) = (false, 0);
-        Poll::Ready(Ok(()))
-    }
-}
-
 impl Wire {
-    pub(super) fn new(stream: WebSocket<Io>, sent_bytes: Arc<Counter>) -> Self {
+    pub(super) fn new(socket: Socket, sent_bytes: Arc<Counter>) -> Self {
         Self {
-            socket: Socket { stream: Some(stream), ..Socket::default() }.into(),
+            socket: socket.into(),
             turn: Default::default(),
             active: true.into(),
             pong: Notify::new(),
@@ -177,23 +139,24 @@ impl Wire {
     }
 
     /// Writes a small poke from outside the session, if nothing else is being written.
-    pub fn offer(&self, poke: Poke) -> Offered {
+    pub fn offer(&self, poke: Poke, scratch: &mut BytesMut) -> Offered {
         let mut socket = self.socket.lock();
         if !socket.is_free() {
             return Offered::Declined(poke.into());
         }
-        let mut bytes = 0;
-        for message in poke.into_frames() {
-            bytes += message.len() as u64;
-            if socket.put(Frame::text(message)).is_err() {
-                // Part of a poke is out, so nothing may follow it.
-                socket.stream = None;
-                return Offered::Buffered;
-            }
-        }
-        self.sent_bytes.add(bytes);
-        let flushed = socket.poll_flush(&mut Context::from_waker(Waker::noop()));
-        if !matches!(flushed, Poll::Ready(Ok(()))) {
+        let messages: SmallVec<[Vec<u8>; 4]> = poke.into_frames().collect();
+        let bytes: usize = messages.iter().map(Vec::len).sum();
+        let is_plain = messages.iter().all(|message| message.len() < LEAST_COMPRESSED_BYTES);
+        let frames = messages.into_iter().map(Frame::text);
+        let written =
+            if is_plain { socket.send_plain(frames, scratch) } else { socket.send(frames) };
+        let Ok(is_written) = written else {
+            // Part of a poke may be out, so nothing may follow it.
+            socket.end();
+            return Offered::Buffered;
+        };
+        self.sent_bytes.add(bytes as u64);
+        if !is_written {
             return Offered::Buffered;
         }
         self.active.store(true, Relaxed);
@@ -233,13 +196,8 @@ impl Wire {
         self.socket.lock().mid_message
     }
 
-    /// Takes back the connection under the WebSocket, which can then no longer be used.
-    pub fn end(&self) -> Option<Io> {
-        let stream = self.socket.lock().stream.take()?;
-        // SAFETY: the library asks only that its parts are not used apart, and they are dropped.
-        #[expect(unsafe_code, reason = "the library has no other way to give a stream back")]
-        let (framed, ..) = unsafe { stream.split_stream() };
-        Some(framed.into_inner())
+    pub fn end(&self) -> Option<Line> {
+        self.socket.lock().end()
     }
 
     /// Ends when nothing has gone either way for a long time.
