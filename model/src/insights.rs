@@ -10,7 +10,7 @@ use utoipa::ToSchema;
 
 use crate::Secret;
 use crate::cluster::{ClusterSecrets, ClusterSpec};
-use crate::replication::{NotSynced, Problem, TableStatus};
+use crate::replication::{NotSynced, Problem, ReplicationStatus, TableStatus, ViewStatus};
 
 pub const MOST_SLOW_SHAPES: usize = 5;
 
@@ -150,8 +150,16 @@ pub struct Tables {
     /// The synced tables, sorted by name.
     pub tables: Vec<TableStatus>,
     pub not_synced: Vec<NotSynced>,
+    /// The views that the cluster lists.
+    pub views: Vec<ViewStatus>,
     /// How many entries did not fit in the answer.
     pub left_out: u64,
+}
+
+impl From<ReplicationStatus> for Tables {
+    fn from(ReplicationStatus { tables, not_synced, views, .. }: ReplicationStatus) -> Self {
+        Self { tables, not_synced, views, left_out: 0 }
+    }
 }
 
 /// A region gets `upstream_url`, and a customer's own location `upstream_secret`.

@@ -22,6 +22,8 @@ pub struct ReplicationStatus {
     pub copy: Option<CopyProgress>,
     pub tables: Vec<TableStatus>,
     pub not_synced: Vec<NotSynced>,
+    /// Each listed view, whatever its state. Views are not among `tables`.
+    pub views: Vec<ViewStatus>,
     /// Why every table was last copied again, if that has happened since the process started.
     pub last_recopy: Option<Problem>,
     pub counters: ReplicationCounters,
@@ -109,6 +111,61 @@ pub struct NotSynced {
     pub code: String,
     pub reason: String,
     pub fix: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
+#[serde(default)]
+pub struct ViewStatus {
+    pub name: String,
+    pub state: ViewState,
+    /// Why it is refused or has failed, with a rewrite where there is one.
+    pub problem: Option<Problem>,
+    /// The columns that were inferred to identify a row. They are its primary key in a Zero schema.
+    pub key: Vec<String>,
+    /// The tables that it reads, directly or through other views.
+    pub tables: Vec<String>,
+    pub rows: u64,
+    /// The size in the replica of its rows, and of the state that keeps them up to date.
+    pub bytes: u64,
+    /// How many changed rows of its tables it has followed since the coordinator started.
+    pub changes: u64,
+    /// The time that following those took.
+    pub micros: u64,
+    /// When a comparison with Postgres last found no difference.
+    #[schema(value_type = Option<String>, format = DateTime)]
+    pub verified_at: Option<jiff::Timestamp>,
+}
+
+impl ViewStatus {
+    /// What it adds to a write of one row, on average.
+    pub fn micros_per_change(&self) -> Option<f64> {
+        (self.changes > 0).then(|| self.micros as f64 / self.changes as f64)
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum ViewState {
+    /// Its rows are being computed, and its readers wait.
+    #[default]
+    Building,
+    /// It changes with each transaction.
+    Live,
+    /// Its definition cannot be kept equal to Postgres, so it is not synced.
+    Refused,
+    /// Its rows raise an error or pass a limit. Its queries fail until they no longer do.
+    Failed,
+}
+
+impl ViewState {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Building => "building",
+            Self::Live => "live",
+            Self::Refused => "refused",
+            Self::Failed => "failed",
+        }
+    }
 }
 
 /// Totals since the process started.

@@ -32,10 +32,11 @@ pub fn compose(topic: Topic, pages: &[(String, String)]) -> Option<String> {
         Topic::Tables => {
             let statuses = texts.filter_map(|text| serde_json::from_str::<NodeStatus>(text).ok());
             let status = statuses.filter_map(|status| status.replication).next()?;
-            let tables =
-                Tables { tables: status.tables, not_synced: status.not_synced, left_out: 0 };
-            fit(tables, |tables| {
-                let dropped = shorten(&mut tables.tables) + shorten(&mut tables.not_synced);
+            fit(Tables::from(status), |tables| {
+                let dropped = match shorten(&mut tables.tables) + shorten(&mut tables.not_synced) {
+                    0 => shorten(&mut tables.views),
+                    dropped => dropped,
+                };
                 tables.left_out += dropped as u64;
                 dropped
             })

@@ -20,6 +20,7 @@ mod queries;
 mod releases;
 mod rest;
 mod session;
+mod tables;
 mod usage;
 
 use std::process::ExitCode;
@@ -56,6 +57,8 @@ pub enum Command {
     /// A MOMENT is a version, a time (`2027-01-01 09:30`, in this machine's zone unless it names
     /// one), `yesterday 09:30`, `2h ago` or `now`.
     History(With<history::Args>),
+    /// List the tables and views that a cluster syncs, with their sizes and what each view costs.
+    Tables(With<admin::Cluster>),
     /// Show how long each query takes to load and update, and the slowest recent shapes.
     Queries(With<queries::Args>),
     /// Load a query once, and show its plan, its indexes, and the rows read and sent.
@@ -99,6 +102,7 @@ async fn dispatch(command: Command) -> Result<()> {
         Command::Clusters(with) => clusters::run(Session::open(with.options)?, with.args).await,
         Command::Columns(with) => columns::run(with.options, with.args).await,
         Command::History(with) => history::run(Session::open(with.options)?, with.args).await,
+        Command::Tables(with) => tables::run(Session::open(with.options)?, with.args).await,
         Command::Queries(with) => queries::run(Session::open(with.options)?, with.args).await,
         Command::Explain(with) => explain::run(Session::open(with.options)?, with.args).await,
         Command::ApiKeys(with) => api_keys::run(Session::open(with.options)?, with.args).await,

@@ -1,9 +1,10 @@
-//! A cluster's tables, as its location reports them, and the columns that may leave them.
+//! A cluster's tables and views, as its location reports them, and the columns that may leave them.
 
 use askama::Template;
 use syncline_api::clusters::{self, Cluster, ClusterSettings};
 use syncline_api::{Error, insights};
 use syncline_model::insights::Tables;
+use syncline_model::replication::{Problem, ViewState, ViewStatus};
 
 use super::{expect_version_seen, explain_outdated, from_location, load};
 use crate::human::{Moment, Prose, Quantity};
@@ -15,6 +16,19 @@ struct TablesPage<'a> {
     visit: &'a Visit,
     cluster: Cluster,
     answer: Result<Tables, String>,
+}
+
+fn tone(view: &ViewStatus) -> &'static str {
+    match view.state {
+        ViewState::Building => "busy",
+        ViewState::Live => "good",
+        ViewState::Refused | ViewState::Failed => "bad",
+    }
+}
+
+/// Why each view is refused or has failed.
+fn problems(listing: &Tables) -> Vec<&Problem> {
+    listing.views.iter().filter_map(|view| view.problem.as_ref()).collect()
 }
 
 pub async fn page(mut visit: Visit) -> Reply {

@@ -34,6 +34,7 @@ pub fn plain(
         Kind::UrlPatterns => patterns(strings(given), parsers)?.into(),
         Kind::Headers => headers(strings(given))?.into(),
         Kind::Names => publications(strings(given))?.into(),
+        Kind::Views => list(strings(given), 100, 127)?.into(),
         Kind::Certificates => certificates(text)?.into(),
         Kind::Origins => origins(strings(given))?.into(),
         _ => {

@@ -5,7 +5,7 @@ mod consent;
 mod exposure;
 mod moves;
 mod settings;
-mod view;
+pub mod view;
 mod wait;
 
 use serde_json::json;

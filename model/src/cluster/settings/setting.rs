@@ -70,6 +70,8 @@ pub enum Kind {
     Headers,
     /// A list of the names of Postgres objects.
     Names,
+    /// A list of the names of views, each of which may begin with its schema.
+    Views,
     Origins,
     Domains,
     Columns,
@@ -87,7 +89,7 @@ pub enum Nodes {
 impl Kind {
     pub fn is_list(self) -> bool {
         use Kind::*;
-        matches!(self, UrlPatterns | Headers | Names | Origins | Domains)
+        matches!(self, UrlPatterns | Headers | Names | Views | Origins | Domains)
     }
 }
 
@@ -175,6 +177,9 @@ impl Setting {
                 text.parse::<Certificates>().map_err(|why| why.to_string())?.to_string().into()
             }
             Kind::Origins if text == NO_ORIGINS => json!([]),
+            Kind::Views if text.starts_with('[') => serde_json::from_str::<Vec<String>>(text)
+                .map_err(|_| "names with commas between them, or a JSON list of names")?
+                .into(),
             kind if kind.is_list() => {
                 text.split([',', '\n']).map(str::trim).filter(|entry| !entry.is_empty()).collect()
             }

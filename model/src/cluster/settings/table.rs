@@ -145,6 +145,11 @@ settings! {
         publications: Vec<String> = Vec::new(),
             Setting::new(Database, "Publications", Kind::Names)
                 .env(Nodes::Coordinator, &["ZERO_APP_PUBLICATIONS"]);
+        /// The Postgres views to keep up to date, and to sync as tables.
+        views: Vec<String> = Vec::new(),
+            Setting::new(Database, "Views", Kind::Views)
+                .env(Nodes::Coordinator, &["SYNCLINE_VIEWS"])
+                .omit_default();
         /// The WAL that a stalled cluster may retain in the database before it gives up its
         /// replication slot.
         wal_limit_bytes: u64 = 10 * GIB,
