@@ -22,12 +22,43 @@ pub struct NodeStatus {
     pub link: String,
     /// Whether the node does its job: a worker takes clients, a coordinator takes workers.
     pub ready: bool,
-    /// Present on a node that reads Postgres.
+    /// Present on a node that reads Postgres, and on a relay.
     pub replication: Option<ReplicationStatus>,
     /// Present on a node that serves clients.
     pub serving: Option<ServingStatus>,
+    pub relay: Option<RelayStatus>,
+    /// On a coordinator, the locations that may follow it.
+    pub read_locations: Vec<ReadLocationLink>,
     pub usage: Usage,
     pub load: Load,
+}
+
+/// What a read location's relay says of its link to the coordinator.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct RelayStatus {
+    /// How long it has been without the coordinator, or behind it.
+    pub stale_seconds: Option<u64>,
+    pub max_stale_seconds: u64,
+    /// Whether it has been stale for longer than that, so that its workers serve nobody.
+    pub expired: bool,
+    /// This and the next are compressed bytes, since the process started.
+    pub sent_bytes: u64,
+    pub received_bytes: u64,
+}
+
+/// What a coordinator says of its link to a read location.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct ReadLocationLink {
+    pub name: String,
+    /// Whether its relay is taking the log or a snapshot.
+    pub connected: bool,
+    /// How long the relay took to confirm the end of the log, or has taken so far.
+    pub lag_ms: Option<u64>,
+    /// This and the next are compressed bytes, since the process started.
+    pub sent_bytes: u64,
+    pub received_bytes: u64,
 }
 
 /// What the process takes of its machine.

@@ -31,6 +31,9 @@ pub struct Route {
     pub cluster_id: Option<String>,
     /// The workers that are ready.
     pub workers: Vec<WorkerAddress>,
+    /// The coordinators, as `host:port`, if relays in other locations follow them.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub coordinators: Vec<String>,
     /// The most connections through one gateway, counting those that wait for a worker.
     pub max_connections: Option<usize>,
     /// Whether it may be without workers until the gateway says that a client is waiting.

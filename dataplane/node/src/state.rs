@@ -90,6 +90,7 @@ impl NodeState {
             load: self.meter.load(),
             replication,
             serving,
+            ..NodeStatus::default()
         }
     }
 
