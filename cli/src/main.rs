@@ -38,6 +38,8 @@ enum Command {
     Coordinator(EnvFiles),
     /// Serve clients from the coordinator at SYNCLINE_COORDINATOR_URL.
     Worker(EnvFiles),
+    /// Bring the changes of the cluster at SYNCLINE_HOME_URL to this location's workers.
+    Relay(EnvFiles),
     /// Remove a stopped cluster's slots and publication from its database.
     Teardown(EnvFiles),
     /// Route clients to the workers of their cluster.
@@ -67,6 +69,7 @@ async fn main() -> ExitCode {
     | Command::Engine(env_files)
     | Command::Coordinator(env_files)
     | Command::Worker(env_files)
+    | Command::Relay(env_files)
     | Command::Teardown(env_files) = &command
         && env_files.are_given()
     {
@@ -94,6 +97,7 @@ async fn run(command: Command) -> anyhow::Result<ExitCode> {
         Command::Engine(_) => node::run(Role::Engine, shutdown).await,
         Command::Coordinator(_) => node::run(Role::Coordinator, shutdown).await,
         Command::Worker(_) => node::run(Role::Worker, shutdown).await,
+        Command::Relay(_) => node::run(Role::Relay, shutdown).await,
         Command::Teardown(_) => node::teardown().await,
         Command::Gateway(args) => gateway::run(args, shutdown).await.map(|()| ExitCode::SUCCESS),
         Command::Operator(args) => operator::run(args, shutdown).await.map(|()| ExitCode::SUCCESS),

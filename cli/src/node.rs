@@ -1,5 +1,5 @@
-//! `syncline engine`, `coordinator`, `worker` and `teardown`, which take their settings from the
-//! environment.
+//! `syncline engine`, `coordinator`, `worker`, `relay` and `teardown`, which take their settings
+//! from the environment.
 
 use std::process::ExitCode;
 

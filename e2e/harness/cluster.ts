@@ -2,6 +2,7 @@ import {writeFileSync} from 'node:fs';
 import {join} from 'node:path';
 import {type ClientOptions, Client} from './client.ts';
 import {Engine, SECRET} from './engine.ts';
+import {LocationList, startLocation} from './location.ts';
 import {Pair} from './pair.ts';
 import type {Env} from './process.ts';
 import {Relay} from './relay.ts';
@@ -35,7 +36,9 @@ async function startAround<Coordinator extends Server>(
   const key = {SYNCLINE_CLUSTER_KEY: `${SECRET}-cluster-key`};
   const {db, app, engine} = await startStack(t, {sql, env: {...key, ...env}, start: false, Server: Engine});
   const {SYNCLINE_DATA_DIR: _, ZERO_UPSTREAM_DB, ...common} = engine.env;
-  const newCoordinator = () => new Engine(t, {...common, ZERO_UPSTREAM_DB}, 'coordinator');
+  const locations = new LocationList(t);
+  const own = {ZERO_UPSTREAM_DB, SYNCLINE_READ_LOCATIONS_FILE: locations.file};
+  const newCoordinator = () => new Engine(t, {...common, ...own}, 'coordinator');
   const coordinator = await start(newCoordinator);
 
   async function startWorker() {
@@ -51,7 +54,11 @@ async function startAround<Coordinator extends Server>(
     return Object.assign(client, {moveTo: (next: Server) => (server = next)});
   }
 
-  return {db, app, coordinator, workers, newCoordinator, connect};
+  /** Starts a read location. `env` adds to the variables of its relay. */
+  const addLocation = (options: {name?: string; env?: Env} = {}) =>
+    startLocation(t, {locations, coordinator, common}, options);
+
+  return {db, app, coordinator, workers, locations, newCoordinator, addLocation, connect};
 }
 
 /** Starts `count` gateways that lead to these workers. */

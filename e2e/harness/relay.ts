@@ -1,5 +1,6 @@
 import {once} from 'node:events';
 import {type Socket, connect, createServer} from 'node:net';
+import {Readable} from 'node:stream';
 import {pipeline} from 'node:stream/promises';
 import {setTimeout as sleep} from 'node:timers/promises';
 import type {Target} from './proxy.ts';
@@ -9,6 +10,10 @@ import {type Scope, defer, portOf} from './scope.ts';
 export class Relay {
   /** Slows what the server sends. */
   bytesPerSecond = Infinity;
+  /** Delays each direction of the connections that open from now on. */
+  delayMs = 0;
+  /** How much has passed, in both directions. */
+  bytes = 0;
   address!: string;
   url!: string;
   target: Target;
@@ -58,17 +63,23 @@ export class Relay {
       this.#sockets.add(socket);
       socket.on('close', () => this.#sockets.delete(socket));
     }
-    const up = pipeline(client, chunks => this.#pass(chunks), server);
-    const down = pipeline(server, chunks => this.#pace(this.#pass(chunks)), client);
+    const up = pipeline(client, chunks => this.#pass(this.#delay(chunks)), server);
+    const down = pipeline(server, chunks => this.#pace(this.#pass(this.#delay(chunks))), client);
     Promise.all([up, down]).catch(() => {
       client.destroy();
       server.destroy();
     });
   }
 
+  #delay(chunks: AsyncIterable<Buffer>): AsyncIterable<Buffer> {
+    const {delayMs} = this;
+    return delayMs ? Readable.from(chunks).map(chunk => sleep(delayMs, chunk), {concurrency: 1024}) : chunks;
+  }
+
   async *#pass(chunks: AsyncIterable<Buffer>) {
     for await (const chunk of chunks) {
       await this.#silence;
+      this.bytes += chunk.length;
       yield chunk;
     }
     await this.#silence;

@@ -21,27 +21,33 @@ const PAIRED = [
   ...['kill', 'wipe', 'freeze', 'partition'].map(fault => `${fault} standby`),
   ...['kill', 'freeze', 'wipe', 'isolate'].map(fault => `${fault} worker`),
 ];
+const FAR = [
+  ...['partition', 'partition', 'cut'].map(fault => `${fault} wan`),
+  ...['kill', 'wipe', 'freeze'].map(fault => `${fault} relay`),
+];
 /** Longer than a client waits for a pong, a worker for its coordinator, and the gateway for a worker. */
 const LONG_FREEZE_MS = 12_000;
 /** Long enough for a standby to take over, so that for a moment there are two active coordinators. */
 const TAKEOVER_MS = 5_000;
 
-describe(`clients of three workers lose nothing and never go back, seed ${SEED}`, () => {
-  test('while nodes fail', t => breakNodes(t, startCluster, [...OTHERS, ...ALONE]));
-  test('while a standby takes over', t => breakNodes(t, startPairedCluster, PAIRED));
+describe(`clients of three workers, one of them far, lose nothing and never go back, seed ${SEED}`, () => {
+  test('while nodes fail', t => breakNodes(t, startCluster, [...OTHERS, ...ALONE, ...FAR]));
+  test('while a standby takes over', t =>
+    breakNodes(t, startPairedCluster, [...PAIRED, 'partition wan', 'kill relay']));
 });
 
 async function breakNodes(t, start, deck) {
   const [plan, writes, actions] = [1, 2, 3].map(stream => seededRandom(SEED * 4 + stream));
   const sql = FIXED_ROWS + OPEN_LEDGER + randomTransaction(writes, 500);
-  const {db, coordinator, workers, connect} = await start(t, {sql, workers: 3});
-  const [gateway] = await startGateways(t, workers);
+  const {db, coordinator, workers: near, addLocation, connect} = await start(t, {sql, workers: 2});
+  const [[gateway], {wan, relay, worker: far}] = await Promise.all([startGateways(t, near), addLocation()]);
+  const workers = [...near, far];
 
   const shapes = Object.entries(SHAPES).filter(([name]) => !name.startsWith('not exists'));
   const watchAny = client => client.watch(actions.pick(shapes)[1], {ttl: 'none'});
   const users = [];
   for (const userID of ['ada', 'bob', 'cy', 'ada']) {
-    const client = await connect(gateway, {userID});
+    const client = await connect(users.length % 2 ? far : gateway, {userID});
     users.push({client, ledger: await auditLedger(client), views: [watchAny(client), client.watch(myTasks)]});
   }
 
@@ -56,8 +62,11 @@ async function breakNodes(t, start, deck) {
     const id = `m${sent.length}`;
     sent.push({id, mutation: client.mutate('deposit', {id, ...randomDeposit(actions)})});
     if (actions.below(8) === 0) views.splice(0, 1, watchAny(client))[0].close();
-    // It may return to a worker that has been away, and is behind.
-    if (actions.below(8) === 0) client.proxy.cut();
+    // It may return to a worker or a location that has been away, and is behind.
+    if (actions.below(8) === 0) {
+      client.moveTo(actions.below(3) === 0 ? far : gateway);
+      client.proxy.cut();
+    }
   }
 
   const inflict = {
@@ -77,14 +86,15 @@ async function breakNodes(t, start, deck) {
       await sleep(ms);
       node.process.signal('SIGCONT');
     },
-    async isolate({link}, ms) {
+    isolate: ({link}, ms) => inflict.cut(link, ms),
+    async cut(link, ms) {
       const {target} = link;
       link.redirect(() => undefined);
       await sleep(ms);
       link.redirect(target);
     },
     async partition(node, ms) {
-      const join = partition(node, plan.pick(['nodes', 'Postgres', 'everything']));
+      const join = node === wan ? wan.silence() : partition(node, plan.pick(['nodes', 'Postgres', 'everything']));
       await sleep(ms);
       join();
     },
@@ -95,11 +105,11 @@ async function breakNodes(t, start, deck) {
   for (const round of faults.rounds(4)) {
     // Faults of one node follow each other, and those of different nodes overlap.
     const queues = new Map();
-    const named = {coordinator, gateway, ...(await coordinator.settled?.())};
+    const named = {coordinator, gateway, wan, relay, ...(await coordinator.settled?.())};
     for (const kind of round) {
       const [fault, role] = kind.split(' ');
       const node = named[role] ?? plan.pick(workers);
-      const isLong = fault === 'freeze' && plan.below(6) === 0;
+      const isLong = (fault === 'freeze' || role === 'wan') && plan.below(6) === 0;
       const isOutlasted = role === 'active' && ['freeze', 'partition'].includes(fault) && plan.below(3) > 0;
       const [before, lasts] = [plan.below(700), isLong ? LONG_FREEZE_MS : plan.below(1500) + isOutlasted * TAKEOVER_MS];
       done['long freezes'] += isLong;

@@ -14,6 +14,7 @@ mod mutations;
 mod neighbours;
 mod ranges;
 mod reads;
+mod regions;
 mod shapes;
 mod soak;
 mod standby;
@@ -50,6 +51,8 @@ pub enum Measure {
     Join,
     /// Commit to delivery through a coordinator and a worker, with and without a standby. Syncline only.
     Standby,
+    /// First loads, delivery and bytes in a read location that is 80 ms away. Syncline only.
+    Regions,
     /// Memory and CPU with no clients.
     Idle,
     /// CPU, bytes and memory to connect and load a client.
@@ -189,6 +192,7 @@ impl Measure {
             Self::ManyTables,
             Self::Join,
             Self::Standby,
+            Self::Regions,
             Self::Baseline,
             Self::Recopy,
             Self::WriteScaling,
@@ -249,6 +253,7 @@ async fn take<'a>(measure: Measure, run: Run<'a>, kept: &mut Option<Stage<'a>>) 
         Measure::ManyTables => many_tables::measure(run).await,
         Measure::Join => join::measure(run).await,
         Measure::Standby => standby::measure(run).await,
+        Measure::Regions => regions::measure(run).await,
         Measure::Tracker => tracker::measure(run).await,
         Measure::Baseline => baseline::measure(run).await,
         Measure::Capacity => capacity::measure(run).await,

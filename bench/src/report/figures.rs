@@ -53,6 +53,15 @@ pub enum Figure {
     ClusterP99,
     StandbyDelay,
 
+    LocationLoad,
+    LocationLoadRatio,
+    LocationDelay,
+    LocationP99,
+    LocationAdded,
+    LocationBytes,
+    LocationClientBytes,
+    LocationSnapshot,
+
     MutationRate,
     MutationRoundTrip,
     MutationP99,
@@ -181,6 +190,7 @@ impl Figure {
             (Self::HistoryTime, "History"),
             (Self::ReadRate, "Reads over HTTP"),
             (Self::MutationRate, "Mutations"),
+            (Self::LocationLoad, "A read location"),
             (Self::DeliveryMedian, "Chat, in more detail"),
             (Self::DeliveryCpu, "Chat"),
             (Self::UntilServing, "First copies and their indexes"),
@@ -268,6 +278,17 @@ impl Figure {
             Self::ClusterDelay => ("Commit to delivery in a cluster, median", Seconds, None),
             Self::ClusterP99 => ("Commit to delivery in a cluster, p99", Seconds, None),
             Self::StandbyDelay => ("What a standby adds to that median", Seconds, AtMost(0.003)),
+
+            Self::LocationLoad => ("First load, median", Seconds, None),
+            Self::LocationLoadRatio => ("First load, far against near", Times, AtMost(1.2)),
+            Self::LocationDelay => ("Commit to delivery, median", Seconds, None),
+            Self::LocationP99 => ("Commit to delivery, p99", Seconds, None),
+            Self::LocationAdded => {
+                ("That median, beyond the one-way delay", Seconds, AtMost(0.015))
+            }
+            Self::LocationBytes => ("Bytes between locations for a write", Bytes, None),
+            Self::LocationClientBytes => ("Bytes between locations for a new client", Bytes, None),
+            Self::LocationSnapshot => ("Bytes of the snapshot, against its disk", Times, None),
 
             Self::MutationRate => ("Mutations a second", Count, None),
             Self::MutationRoundTrip => ("Round trip, median", Seconds, None),

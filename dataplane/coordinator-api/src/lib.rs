@@ -5,6 +5,7 @@
 
 mod followers;
 mod standby;
+mod terms;
 
 use std::time::SystemTime;
 
@@ -15,6 +16,7 @@ use tokio::sync::{mpsc, oneshot, watch};
 
 pub use followers::{Duty, Followers, Mark, Standby};
 pub use standby::StandbyEnd;
+pub use terms::Terms;
 
 /// The newest version that clients may see.
 #[derive(Clone)]
@@ -82,6 +84,8 @@ pub struct CoordinatorHandle {
     /// The newest head, or `None` until there is a whole replica to serve.
     pub heads: watch::Receiver<Option<Head>>,
     pub followers: Followers,
+    /// The default ones, unless a link's are put in their place.
+    pub terms: watch::Receiver<Terms>,
     requests: mpsc::Sender<Request>,
 }
 
@@ -96,11 +100,18 @@ impl CoordinatorHandle {
     pub fn pair() -> (Self, CoordinatorEnd) {
         let (head_sender, heads) = watch::channel(None);
         let (requests, request_receiver) = mpsc::channel(256);
-        let followers = Followers::default();
+        let (followers, terms) = (Followers::default(), watch::channel(Terms::default()).1);
         (
-            Self { heads, followers: followers.clone(), requests },
+            Self { heads, followers: followers.clone(), terms, requests },
             CoordinatorEnd { heads: head_sender, followers, requests: request_receiver },
         )
+    }
+
+    /// Resolves once the replica is too stale to be served.
+    pub async fn expired(&self) {
+        if self.terms.clone().wait_for(|terms| terms.expired).await.is_err() {
+            std::future::pending().await
+        }
     }
 
     pub async fn refresh(&self) -> Result<(), Unavailable> {

@@ -190,7 +190,7 @@ pub async fn call(
     Ok(reply)
 }
 
-async fn send(address: &str, request: Request) -> Result<Response, axum::BoxError> {
+pub async fn send(address: &str, request: Request) -> Result<Response, axum::BoxError> {
     let stream = TcpStream::connect(address).await?;
     stream.set_nodelay(true)?;
     let (mut sender, connection) =

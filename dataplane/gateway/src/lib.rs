@@ -1,6 +1,6 @@
 //! Routes Zero's WebSocket connections to the workers of their cluster.
 //!
-//! Besides the sync route, only `/q` and `/admin` are forwarded.
+//! Besides the sync route, only `/q`, `/admin` and relays' links are forwarded.
 
 mod admin;
 mod admission;
@@ -10,6 +10,7 @@ mod freshness;
 mod handover;
 mod metrics;
 mod ownership;
+mod relays;
 mod rendezvous;
 mod requests;
 pub mod routes_file;
@@ -116,6 +117,7 @@ impl Gateway {
             .route("/sync/{version}/connect", get(connect))
             .route("/{base}/sync/{version}/connect", get(connect))
             .merge(admin::routes())
+            .merge(relays::routes())
             .merge(requests::routes());
         // A cluster may itself be named `q` or `admin`.
         let routes = requests::ROOTS.into_iter().fold(routes, |routes, root| {

@@ -67,6 +67,10 @@ fn parse(text: &str) -> Result<Routes, String> {
             return Err(format!("the host `{host}` is listed twice"));
         }
     }
+    let mut coordinators = routes.values().flat_map(|route| &route.coordinators);
+    if let Some(address) = coordinators.find(|address| has_port(address) != Some(true)) {
+        return Err(format!("write the coordinator `{address}` as host:port"));
+    }
     let mut workers = routes.values().flat_map(|route| &route.workers);
     match workers.find(|worker| has_port(&worker.address) != Some(true)) {
         Some(worker) => Err(format!("write the address of `{}` as host:port", worker.name)),

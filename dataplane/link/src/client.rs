@@ -5,18 +5,22 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use reqwest::Upgraded;
+use syncline_coordinator_api::Terms;
 use syncline_replica::{Download, Position};
 use tokio::time::timeout;
 use tokio_rustls::client::TlsStream;
 
+use crate::compression::Codec;
 use crate::dial::Dialer;
-use crate::wire::{Call, Connection, Reply};
-use crate::{FollowConfig, LinkError, blocking};
+use crate::wire::{Call, Connection, Relayed, Reply};
+use crate::{FollowConfig, LinkError, Traffic, blocking};
 
 #[derive(Clone)]
 pub(crate) struct Client {
     dialer: Dialer,
     timeout: Duration,
+    /// Present on a relay, whose connections are compressed.
+    traffic: Option<Arc<Traffic>>,
     /// Open connections with no call in progress, the most recently used last.
     idle: Arc<Mutex<Vec<Replies>>>,
     /// Held while a call dials, so that many waiting calls make no storm while no coordinator answers.
@@ -24,9 +28,15 @@ pub(crate) struct Client {
 }
 
 impl Client {
-    pub fn new(config: &FollowConfig) -> Result<Self, LinkError> {
-        let dialer = Dialer::new(config)?;
-        Ok(Self { dialer, timeout: config.timeout, idle: Arc::default(), dialing: Arc::default() })
+    pub fn new(config: &FollowConfig, traffic: Arc<Traffic>) -> Result<Self, LinkError> {
+        let (dialer, traffic) = (Dialer::new(config)?, config.relay.is_some().then_some(traffic));
+        Ok(Self {
+            dialer,
+            timeout: config.timeout,
+            traffic,
+            idle: Arc::default(),
+            dialing: Arc::default(),
+        })
     }
 
     /// Makes the call that is answered with a stream, on a connection of its own.
@@ -65,7 +75,9 @@ impl Client {
 
     async fn connect(&self) -> Result<Replies, LinkError> {
         let stream = self.dialer.connect().await?;
-        Ok(Replies { connection: Connection::new(stream, usize::MAX), timeout: self.timeout })
+        let codec = self.traffic.clone().map(Codec::new);
+        let connection = Connection::new(stream, usize::MAX).compressed_by(codec);
+        Ok(Replies { connection, timeout: self.timeout, notices: Notices::default() })
     }
 }
 
@@ -73,6 +85,15 @@ impl Client {
 pub(crate) struct Replies {
     connection: Connection<TlsStream<Upgraded>>,
     timeout: Duration,
+    pub notices: Notices,
+}
+
+/// The latest of each kind of reply that a stream carries beside the log.
+#[derive(Default)]
+pub(crate) struct Notices {
+    pub terms: Option<Terms>,
+    pub relayed: Option<Relayed>,
+    pub lag: Option<Duration>,
 }
 
 impl Replies {
@@ -112,7 +133,7 @@ impl Replies {
         Ok(download)
     }
 
-    /// Waits for the next reply. It skips heartbeats, and turns refusals into errors.
+    /// Waits for the next reply. It skips heartbeats and notices, and turns refusals into errors.
     pub async fn next(&mut self) -> Result<Reply, LinkError> {
         loop {
             if let Some(reply) = self.buffered()? {
@@ -128,13 +149,16 @@ impl Replies {
     /// The next reply, if it has already arrived.
     fn buffered(&mut self) -> Result<Option<Reply>, LinkError> {
         loop {
-            return match self.connection.buffered_reply()? {
-                Some(Reply::Heartbeat) => continue,
-                Some(Reply::Diverged) => Err(LinkError::Diverged),
-                Some(Reply::Unavailable) => Err(LinkError::NotReady),
-                Some(Reply::Failed(cause)) => Err(LinkError::Coordinator(cause)),
-                reply => Ok(reply),
-            };
+            match self.connection.buffered_reply()? {
+                Some(Reply::Heartbeat) => {}
+                Some(Reply::Terms(terms)) => self.notices.terms = Some(terms),
+                Some(Reply::Relayed(relayed)) => self.notices.relayed = Some(relayed),
+                Some(Reply::Lag(lag)) => self.notices.lag = Some(lag),
+                Some(Reply::Diverged) => return Err(LinkError::Diverged),
+                Some(Reply::Unavailable) => return Err(LinkError::NotReady),
+                Some(Reply::Failed(cause)) => return Err(LinkError::Coordinator(cause)),
+                reply => return Ok(reply),
+            }
         }
     }
 }

@@ -8,7 +8,7 @@ use syncline_replica::{Position, Replica, Result};
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(crate) struct ReplicaState {
     pub epoch: u64,
-    version: Version,
+    pub version: Version,
     stamp: Option<u64>,
     /// Its place in the log, or `None` if it is damaged and cannot take more.
     pub position: Option<Position>,

@@ -8,7 +8,7 @@ use std::time::Duration;
 use backon::{ConstantBuilder, Retryable};
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
-use reqwest::header::{CONNECTION, UPGRADE};
+use reqwest::header::{CONNECTION, SEC_WEBSOCKET_KEY, SEC_WEBSOCKET_VERSION, UPGRADE};
 use reqwest::{Response, StatusCode, Upgraded, Url, redirect};
 use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsConnector;
@@ -28,6 +28,8 @@ pub(crate) struct Dialer {
     http: reqwest::Client,
     urls: Vec<Url>,
     tls: TlsConnector,
+    /// The name that a relay gives.
+    location: Option<String>,
     has_standby: bool,
     timeout: Duration,
     /// Whether the last attempt found no active coordinator, as during a takeover.
@@ -36,21 +38,35 @@ pub(crate) struct Dialer {
 
 impl Dialer {
     pub fn new(config: &FollowConfig) -> Result<Self, LinkError> {
+        let (path, roles) = match config.relay {
+            Some(_) => (wire::RELAY_PATH, tls::BETWEEN_LOCATIONS),
+            None => (wire::PATH, tls::WITHIN_LOCATION),
+        };
         let mut urls = config.coordinator_urls.clone();
         for url in &mut urls {
-            url.set_path(&format!("{}{}", url.path().trim_end_matches('/'), wire::PATH));
+            url.set_path(&format!("{}{path}", url.path().trim_end_matches('/')));
         }
-        let http = reqwest::Client::builder().no_proxy().redirect(redirect::Policy::none());
-        let (http, tls) = (http.http1_only().build()?, tls::connector(&config.key));
+        let mut http = reqwest::Client::builder().no_proxy().redirect(redirect::Policy::none());
+        if let Some(guard) = config.relay.as_ref().and_then(|relay| relay.guard.as_ref()) {
+            let allowed = urls.iter().try_for_each(|url| guard.check_url(url));
+            allowed.map_err(|forbidden| LinkError::Unreachable(forbidden.to_string()))?;
+            http = guard.restrict(http);
+        }
+        let (http, tls) = (http.http1_only().build()?, tls::connector(roles, &config.key));
+        let location = config.relay.as_ref().map(|relay| relay.name.clone());
         let FollowConfig { has_standby, timeout, .. } = *config;
-        Ok(Self { http, urls, tls, has_standby, timeout, is_lost: Arc::default() })
+        Ok(Self { http, urls, tls, location, has_standby, timeout, is_lost: Arc::default() })
     }
 
     pub async fn connect(&self) -> Result<TlsStream<Upgraded>, LinkError> {
         let found = timeout(self.timeout, self.find()).await.map_err(LinkError::from).flatten();
         self.is_lost.store(found.as_ref().is_err_and(LinkError::is_absence), Ordering::Relaxed);
         let upgraded = found?.upgrade().await?;
-        Ok(timeout(self.timeout, self.tls.connect(tls::server_name(), upgraded)).await??)
+        let stream = timeout(self.timeout, self.tls.connect(tls::server_name(), upgraded)).await?;
+        stream.map_err(|error| match error.into() {
+            LinkError::WrongKey if self.location.is_some() => LinkError::NotListed,
+            error => error,
+        })
     }
 
     /// Calls every address at once, and takes the first that answers as the active coordinator. A
@@ -85,8 +101,14 @@ impl Dialer {
     }
 
     async fn call(&self, url: &Url) -> Result<Response, LinkError> {
-        let request = self.http.post(url.clone());
-        let request = request.header(CONNECTION, "upgrade").header(UPGRADE, wire::UPGRADE_TOKEN);
+        let request = match &self.location {
+            Some(name) => (self.http.get(url.clone()).header(wire::LOCATION_HEADER, name))
+                .header(UPGRADE, "websocket")
+                .header(SEC_WEBSOCKET_VERSION, "13")
+                .header(SEC_WEBSOCKET_KEY, wire::WEBSOCKET_KEY),
+            None => self.http.post(url.clone()).header(UPGRADE, wire::UPGRADE_TOKEN),
+        };
+        let request = request.header(CONNECTION, "upgrade");
         let response = request.header(wire::PROTOCOL_HEADER, wire::protocol()).send().await?;
         let theirs = response.headers().get(wire::PROTOCOL_HEADER).and_then(|v| v.to_str().ok());
         match (response.status(), theirs) {
@@ -95,6 +117,7 @@ impl Dialer {
                 Err(LinkError::Protocol { ours: wire::protocol(), theirs: theirs.into() })
             }
             (StatusCode::SERVICE_UNAVAILABLE, Some(_)) => Err(LinkError::Standby),
+            (StatusCode::FORBIDDEN, Some(_)) => Err(LinkError::NotListed),
             (StatusCode::UPGRADE_REQUIRED, _) => Err(LinkError::NotUpgraded),
             (status, _) => Err(LinkError::Unreachable(format!("its address answers {status}"))),
         }

@@ -1,7 +1,7 @@
-//! Streams of snapshots and of the log, to workers and to a standby.
+//! Streams of snapshots and of the log, to workers, relays and a standby.
 //!
 //! Each is fed from the replica's log on disk at its own pace, so none can hold back a commit or the
-//! trimming of the log. Workers get only what an awaited standby has.
+//! trimming of the log. Workers and relays get only what an awaited standby has.
 
 use std::fs::File;
 use std::os::unix::fs::FileExt;
@@ -9,15 +9,18 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use syncline_coordinator_api::{CoordinatorHandle, Duty, Followers, Mark, Unavailable};
+use syncline_coordinator_api::{CoordinatorHandle, Duty, Followers, Mark, Terms, Unavailable};
+use syncline_query::Version;
 use syncline_replica::{Error, LogCursor, Position, Reader, Replica};
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, watch};
 use tokio::time::{Instant, sleep_until};
 
-use crate::blocking;
 use crate::continuity::ReplicaState;
+use crate::locations::Location;
 use crate::peer::{Peer, Stop};
-use crate::wire::{Call, HEARTBEAT, IDLE_HEARTBEAT, Reply};
+use crate::terms::note_abandoned;
+use crate::wire::{Call, HEARTBEAT, IDLE_HEARTBEAT, Relayed, Reply};
+use crate::{FollowStatus, Tier, blocking};
 
 const BATCH_BYTES: usize = 256 << 10;
 /// Workers that ask within this time of each other share a snapshot.
@@ -25,6 +28,11 @@ const SNAPSHOT_REUSE: Duration = Duration::from_secs(30);
 
 pub(crate) struct Feed {
     coordinator: CoordinatorHandle,
+    terms: watch::Sender<Terms>,
+    /// On a coordinator, the key that its relays are given.
+    cookie_key: Option<[u8; 32]>,
+    /// On a relay, the state of its own link.
+    following: Option<watch::Receiver<FollowStatus>>,
     /// The latest snapshot, for as long as a worker is downloading it.
     snapshot: Arc<Mutex<Weak<Snapshot>>>,
 }
@@ -37,27 +45,36 @@ struct Snapshot {
 
 /// Who reads a stream of the log.
 #[derive(Clone, Copy)]
-enum Follower {
+pub(crate) enum Follower<'a> {
     Worker,
-    Standby { id: u64, epoch: u64 },
+    /// It is no worker to the coordinator, which never stays active or copies afresh for its sake.
+    Relay(&'a Location),
+    Standby {
+        id: u64,
+    },
 }
 
-impl Follower {
+impl Follower<'_> {
     /// How far it may read.
     fn end(self, followers: &Followers, replica: &Replica) -> Position {
         match self {
-            Self::Worker => followers.released(replica),
+            Self::Worker | Self::Relay(_) => followers.released(replica),
             Self::Standby { .. } => replica.position(),
         }
     }
 
     /// Takes what it has sent within the stream.
-    fn hear(self, followers: &Followers, call: std::io::Result<Call>) -> Result<(), Stop> {
+    fn hear(
+        self,
+        followers: &Followers,
+        epoch: u64,
+        call: std::io::Result<Call>,
+    ) -> Result<(), Stop> {
         let Ok(Call::Reached(position)) = call else { return Err(Stop::WorkerGone) };
         match self {
             Self::Worker => followers.hear_worker(),
-            Self::Standby { id, epoch } if followers.hear_standby(id, Mark { epoch, position }) => {
-            }
+            Self::Relay(location) => location.hear(Mark { epoch, position }),
+            Self::Standby { id } if followers.hear_standby(id, Mark { epoch, position }) => {}
             Self::Standby { .. } => {
                 let cause = "it has a later standby; run two coordinators and no more";
                 return Err(Stop::Refuse(Reply::Failed(cause.into())));
@@ -68,34 +85,78 @@ impl Follower {
 }
 
 impl Feed {
-    pub fn new(coordinator: CoordinatorHandle) -> Self {
-        Self { coordinator, snapshot: Arc::default() }
+    pub fn new(coordinator: CoordinatorHandle, tier: &Tier) -> Self {
+        let (terms, cookie_key, following) = match tier {
+            Tier::Coordinator { cookie_key, .. } => (Default::default(), Some(*cookie_key), None),
+            Tier::Relay { status, terms } => (terms.clone(), None, Some(status.clone())),
+        };
+        Self { coordinator, terms, cookie_key, following, snapshot: Arc::default() }
+    }
+
+    fn terms_for(&self, follower: Follower<'_>) -> Terms {
+        let terms = Terms { expired: false, ..*self.terms.borrow() };
+        match follower {
+            Follower::Relay(_) => Terms { cookie_key: self.cookie_key, ..terms },
+            _ => terms,
+        }
+    }
+
+    /// What goes before a heartbeat: a relay's lag, or how stale the relay that sends it is.
+    fn notice_for(&self, follower: Follower<'_>, end: Mark) -> Option<Reply> {
+        if let Follower::Relay(location) = follower {
+            return location.announce(end).map(Reply::Lag);
+        }
+        let status = self.following.as_ref()?.borrow();
+        let reason = status.error.as_ref().map(ToString::to_string);
+        Some(Reply::Relayed(Relayed { stale_for: status.stale_for(), reason }))
     }
 
     fn replica(&self) -> Result<Replica, Unavailable> {
         Ok(self.coordinator.heads.borrow().as_ref().ok_or(Unavailable)?.replica.clone())
     }
 
-    pub async fn worker(
+    /// Feeds a worker or a relay.
+    pub async fn follower(
         &self,
+        follower: Follower<'_>,
         state: Option<ReplicaState>,
-        force_new_epoch: bool,
+        is_overdue: bool,
+        abandoned: Option<(u64, Version)>,
         peer: &mut Peer,
     ) -> Result<(), Stop> {
-        self.coordinator.followers.hear_worker();
+        let _connected = match follower {
+            Follower::Relay(location) => Some(location.connected()),
+            _ => {
+                self.coordinator.followers.hear_worker();
+                None
+            }
+        };
+        note_abandoned(&self.terms, abandoned);
+        let is_near = self.following.is_none() && matches!(follower, Follower::Worker);
+        if is_overdue && !is_near {
+            // Only a history that is known to be current may displace another.
+            peer.during(self.coordinator.refresh()).await??;
+        }
         let replica = self.replica()?;
+        peer.send([Reply::Terms(self.terms_for(follower))]).await?;
         let Some(state) = state.filter(|state| state.epoch >= replica.epoch()) else {
             return self.send_snapshot(replica, peer).await;
         };
         let source = replica.clone();
         if !blocking(move || state.is_continued_by(&source)).await? {
-            if force_new_epoch {
+            if is_overdue && !is_near {
+                let end = (state.epoch == replica.epoch()).then_some((state.epoch, state.version));
+                note_abandoned(&self.terms, end);
+                self.coordinator.followers.call_roll();
+                return peer.send([Reply::Terms(self.terms_for(follower)), Reply::Abandon]).await;
+            }
+            if is_overdue {
                 self.coordinator.ask_for_epoch_after(state.epoch);
             }
             return peer.send([Reply::Diverged]).await;
         }
         match log_after(&replica, state.position).await? {
-            Some(log) => self.send_log(&replica, log, Follower::Worker, peer).await,
+            Some(log) => self.send_log(&replica, log, follower, peer).await,
             None => self.send_snapshot(replica, peer).await,
         }
     }
@@ -114,7 +175,7 @@ impl Feed {
             let file = peer.during(blocking(move || replica.snapshot_for_standby())).await??;
             return send_file(file.into(), peer).await;
         };
-        let outcome = self.send_log(&replica, log, Follower::Standby { id, epoch }, peer).await;
+        let outcome = self.send_log(&replica, log, Follower::Standby { id }, peer).await;
         self.coordinator.followers.lose_standby(id);
         outcome
     }
@@ -124,14 +185,16 @@ impl Feed {
         &self,
         replica: &Replica,
         (mut reader, mut cursor): (Reader, LogCursor),
-        follower: Follower,
+        follower: Follower<'_>,
         peer: &mut Peer,
     ) -> Result<(), Stop> {
         let (mut heads, followers) = (self.coordinator.heads.clone(), &self.coordinator.followers);
         let (mut heartbeat, mut announced, mut answered_roll) = (Instant::now(), None, 0);
+        let (epoch, mut sent_terms) = (replica.epoch(), None);
+        let is_far = self.following.is_some() || matches!(follower, Follower::Relay(_));
         while heads.borrow_and_update().as_ref().is_some_and(|head| head.replica.is(replica)) {
             while let Some(call) = peer.0.receive_call().now_or_never() {
-                follower.hear(followers, call)?;
+                follower.hear(followers, epoch, call)?;
             }
             let released = followers.changed();
             let (duty, roll) = (followers.duty(), followers.roll_calls());
@@ -140,8 +203,12 @@ impl Feed {
             }
             let end = follower.end(followers, replica);
             if heartbeat <= Instant::now() || roll != answered_roll {
-                peer.send([Reply::LogEnd(end)]).await?;
-                let is_idle = announced.replace(end) == Some(end) && duty == Duty::Sole;
+                let terms = self.terms_for(follower);
+                let news =
+                    (sent_terms.replace(terms) != Some(terms)).then_some(Reply::Terms(terms));
+                let notice = self.notice_for(follower, Mark { epoch, position: end });
+                peer.send(news.into_iter().chain(notice).chain([Reply::LogEnd(end)])).await?;
+                let is_idle = announced.replace(end) == Some(end) && duty == Duty::Sole && !is_far;
                 heartbeat = Instant::now() + if is_idle { IDLE_HEARTBEAT } else { HEARTBEAT };
                 answered_roll = roll;
             }
@@ -149,7 +216,7 @@ impl Feed {
                 // Commits that are no version publish no head, and wait for the heartbeat.
                 tokio::select! {
                     changed = heads.changed() => changed.map_err(|_| Unavailable)?,
-                    call = peer.0.receive_call() => follower.hear(followers, call)?,
+                    call = peer.0.receive_call() => follower.hear(followers, epoch, call)?,
                     () = released => {}
                     () = sleep_until(heartbeat) => {}
                 }

@@ -2,24 +2,27 @@
 
 use std::path::PathBuf;
 use std::pin::pin;
+use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
 use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
 use reqwest::Url;
-use syncline_coordinator_api::{CoordinatorEnd, Head};
+use syncline_coordinator_api::{CoordinatorEnd, Head, Terms};
 use syncline_fault_point::fault_point;
+use syncline_model::address::AddressGuard;
 use syncline_replica::{Download, Error, Options, Position, Replayer, Replica};
-use syncline_resume::Remote;
+use syncline_resume::{Records, Remote};
 use tokio::sync::watch;
 use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
-use crate::client::{Client, Replies};
+use crate::client::{Client, Notices, Replies};
 use crate::continuity::ReplicaState;
 use crate::replica_dir::ReplicaDir;
-use crate::wire::{Call, Reply};
-use crate::{FollowStatus, LinkError, blocking, forward};
+use crate::terms::{TermsKeeper, ago};
+use crate::wire::{Call, Relayed, Reply};
+use crate::{FollowStatus, LinkError, Listing, Traffic, blocking, forward, mirror};
 
 pub(crate) const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
     .with_min_delay(Duration::from_millis(50))
@@ -46,6 +49,17 @@ pub struct FollowConfig {
     /// How long to wait for a coordinator that has this worker's history, before asking the one
     /// that answers to start a new epoch.
     pub divergence_timeout: Duration,
+    pub relay: Option<RelayConfig>,
+}
+
+/// What a relay needs beyond a worker's configuration.
+#[derive(Clone)]
+pub struct RelayConfig {
+    pub(crate) name: String,
+    pub(crate) guard: Option<AddressGuard>,
+    max_stale: Duration,
+    /// Where it keeps its copy of the coordinator's resume records.
+    records: Records,
 }
 
 impl FollowConfig {
@@ -60,7 +74,20 @@ impl FollowConfig {
             replica,
             timeout,
             divergence_timeout,
+            relay: None,
         }
+    }
+
+    /// Follows from another location, under that location's name and key.
+    pub fn for_relay(
+        self,
+        Listing { name, key }: Listing,
+        max_stale: Duration,
+        guard: Option<AddressGuard>,
+        records: Records,
+    ) -> Self {
+        let relay = Some(RelayConfig { name, guard, max_stale, records });
+        Self { key, relay, timeout: Duration::from_secs(5), ..self }
     }
 
     /// Gives up on a silent coordinator about when its standby takes over.
@@ -75,6 +102,9 @@ pub struct Follower {
     pub task: JoinHandle<()>,
     /// The coordinator's resume records.
     pub records: Remote,
+    pub terms: watch::Sender<Terms>,
+    /// A relay's bytes to and from the coordinator.
+    pub traffic: Arc<Traffic>,
 }
 
 /// Stands in for the coordinator at `end`, until `stop`. Errors go to the status and are retried.
@@ -82,40 +112,60 @@ pub struct Follower {
 /// The first head is published on catching up or, for a worker with a replica on disk, as soon as
 /// an attempt to catch up fails.
 pub fn follow(config: FollowConfig, end: CoordinatorEnd, stop: CancellationToken) -> Follower {
-    let behind_since = Some(Instant::now());
-    let (status, watcher) =
-        watch::channel(FollowStatus { behind_since, confirmed_at: None, error: None });
-    let observed = watcher.clone();
-    let (records, batches) = Remote::new(move || observed.borrow().availability());
+    let max_stale = config.relay.as_ref().map(|relay| relay.max_stale);
+    let (keeper, stale_since) = TermsKeeper::open(&config.data_dir, max_stale);
+    let (status, watcher) = watch::channel(FollowStatus {
+        behind_since: Some(stale_since),
+        confirmed_at: None,
+        error: None,
+        is_downloading: false,
+        lag: None,
+    });
+    let (observed, is_relay) = (watcher.clone(), config.relay.is_some());
+    let (records, batches) = Remote::new(move || match is_relay {
+        true => observed.borrow().availability_from_afar(),
+        false => observed.borrow().availability(),
+    });
+    let (terms, traffic) = (keeper.terms.clone(), Arc::<Traffic>::default());
+    let client = Client::new(&config, traffic.clone());
     let run = async move {
-        let client = match Client::new(&config) {
+        let client = match client {
             Ok(client) => client,
             Err(error) => return status.send_modify(|status| status.error = Some(error)),
         };
         let CoordinatorEnd { heads, requests, .. } = end;
         let requests =
             forward::requests(client.clone(), requests, heads.subscribe(), status.subscribe());
-        let records = forward::records(client.clone(), batches);
+        let terms = keeper.terms.subscribe();
+        let is_relayed = move || !is_relay && terms.borrow().is_far();
+        let records = forward::records(client.clone(), batches, is_relayed);
+        let keeping = keeper.clone().run(status.subscribe());
         let following = Following {
             dir: ReplicaDir::new(&config.data_dir),
             config,
             client,
             heads,
             status,
+            keeper,
+            relayed: None,
+            is_abandoned: false,
             opened: false,
             current: None,
             damaged: false,
             successor: None,
-            caught_up_at: Instant::now(),
+            caught_up_at: stale_since,
             diverged_since: None,
             backoff: BACKOFF.build(),
             snapshot_backoff: SNAPSHOT_BACKOFF.build(),
             costs_snapshot: false,
         };
-        tokio::join!(following.run(), requests, records);
+        tokio::select! {
+            () = following.run() => {}
+            _ = async { tokio::join!(requests, records, keeping) } => {}
+        }
     };
     let task = tokio::spawn(async move { stop.run_until_cancelled(run).await.unwrap_or_default() });
-    Follower { status: watcher, task, records }
+    Follower { status: watcher, task, records, terms, traffic }
 }
 
 /// The state of the loop that keeps the replica in step.
@@ -125,6 +175,11 @@ struct Following {
     dir: ReplicaDir,
     heads: watch::Sender<Option<Head>>,
     status: watch::Sender<FollowStatus>,
+    keeper: TermsKeeper,
+    /// What the relay last said of itself, if one is being followed.
+    relayed: Option<Relayed>,
+    /// Whether the worker has given up a history that its live queries still hold.
+    is_abandoned: bool,
     opened: bool,
     /// The replica that clients are served from.
     current: Option<Replica>,
@@ -142,12 +197,15 @@ struct Following {
 
 impl Following {
     async fn run(mut self) {
-        loop {
-            let Err(error) = self.attempt().await else { continue };
+        while !self.is_abandoned {
+            let outcome = self.attempt().await;
+            self.status.send_if_modified(|status| std::mem::take(&mut status.is_downloading));
+            let Err(error) = outcome else { continue };
             if error == LinkError::Diverged {
                 self.diverged_since.get_or_insert_with(Instant::now);
                 self.drop_successor();
             }
+            self.keeper.judge(Some(self.caught_up_at));
             self.publish(None);
             self.report_behind();
             let delay = self.delay_after(&error);
@@ -190,11 +248,16 @@ impl Following {
             state.position = None;
         }
         let is_overdue = |since: Instant| since.elapsed() >= self.config.divergence_timeout;
-        let force_new_epoch =
-            self.diverged_since.is_some_and(is_overdue) && self.successor.is_none();
+        let is_overdue = self.diverged_since.is_some_and(is_overdue) && self.successor.is_none();
+        let abandoned = self.keeper.terms.borrow().abandoned;
 
-        let mut replies = self.client.stream(&Call::Follow { state, force_new_epoch }).await?;
-        match (replies.next().await?, replica) {
+        let call = Call::Follow { state, is_overdue, abandoned };
+        let mut replies = self.client.stream(&call).await?;
+        let first = replies.next().await;
+        self.relayed = None;
+        self.take_notices(&mut replies);
+        match (first?, replica) {
+            (Reply::Abandon, _) => self.abandon().await,
             (Reply::LogEnd(end), Some(replica)) => self.replay(&replica, end, replies).await,
             (Reply::Snapshot(size), replica) => {
                 drop(replica);
@@ -204,8 +267,32 @@ impl Following {
         }
     }
 
+    fn take_notices(&mut self, replies: &mut Replies) {
+        let Notices { terms, relayed, lag } = std::mem::take(&mut replies.notices);
+        terms.into_iter().for_each(|terms| self.keeper.accept(terms));
+        self.relayed = relayed.or(self.relayed.take());
+        self.status.send_if_modified(|status| {
+            status.lag = lag.or(status.lag);
+            false
+        });
+    }
+
+    /// Gives up a history that the coordinator lacks. A relay goes on with a snapshot. A worker's
+    /// live queries cannot go back within an epoch, so it stops.
+    async fn abandon(&mut self) -> Result<(), LinkError> {
+        let dir = self.dir.clone();
+        blocking(move || dir.clear_current()).await?;
+        self.current.take().inspect(Replica::discard);
+        (self.diverged_since, self.is_abandoned) = (None, self.config.relay.is_none());
+        let next = if self.is_abandoned { "start this worker again" } else { "downloading afresh" };
+        tracing::warn!("the coordinator lacks history that this location has served; {next}");
+        Ok(())
+    }
+
     async fn download(&mut self, size: u64, mut replies: Replies) -> Result<(), LinkError> {
         tracing::info!(size, "downloading a snapshot");
+        self.status.send_modify(|status| status.is_downloading = true);
+        self.report_behind();
         self.costs_snapshot = true;
         self.drop_successor();
         let path = self.dir.unused_path();
@@ -238,7 +325,14 @@ impl Following {
         end: Position,
         mut replies: Replies,
     ) -> Result<(), LinkError> {
+        let mut _mirror = None;
+        if let Some(RelayConfig { records, .. }) = &self.config.relay {
+            _mirror = Some(mirror::start(&self.client, records, mirror::Start::AtBookmark));
+            let logged = replica.clone();
+            blocking(move || logged.keep_log()).await?;
+        }
         let mut replayer = Replayer::new(replica.clone());
+        let mut reported = None;
         // The end of the log that is to be reached next, and when it was heard of.
         let mut goal = Some((end, Instant::now()));
         loop {
@@ -250,12 +344,17 @@ impl Following {
                     self.catch_up().await?;
                 }
                 goal = goal.filter(|_| !reached);
+                if reached && self.config.relay.is_some() && reported != Some(replica.position()) {
+                    // The coordinator measures a relay's lag by this.
+                    let _ = replies.report(replica.position()).await;
+                }
             }
             let (entries, end) = replies.log().await?;
+            self.take_notices(&mut replies);
             if let Some(end) = end {
                 goal = goal.or(Some((end, Instant::now())));
                 // If the stream has ended, the next read says how.
-                let _ = replies.report(replica.position()).await;
+                let _ = replies.report(*reported.insert(replica.position())).await;
             }
             if entries.is_empty() {
                 continue;
@@ -293,15 +392,25 @@ impl Following {
             self.current.replace(successor).inspect(Replica::discard);
             (self.successor, self.damaged) = (None, false);
         }
+        // A worker is as stale as its relay.
+        let (stale_for, reason) = match self.relayed.clone() {
+            Some(Relayed { stale_for, reason }) => (stale_for, reason),
+            None => (None, None),
+        };
+        (self.caught_up_at, self.diverged_since) = (ago(stale_for.unwrap_or_default()), None);
+        let behind_since = stale_for.map(|_| self.caught_up_at);
+        self.keeper.judge(behind_since);
         self.publish(None);
-        (self.caught_up_at, self.diverged_since) = (Instant::now(), None);
         (self.backoff, self.snapshot_backoff) = (BACKOFF.build(), SNAPSHOT_BACKOFF.build());
         self.status.send_if_modified(|status| {
             status.confirmed_at = Some(self.caught_up_at);
             if status.error.as_ref().is_some_and(LinkError::is_absence) {
                 tracing::info!("following the coordinator");
             }
-            status.behind_since.take().is_some() | status.error.take().is_some()
+            let state = (behind_since, reason.map(LinkError::Relay));
+            let is_news = (status.behind_since, status.error.take()) != state;
+            (status.behind_since, status.error) = state;
+            is_news
         });
         Ok(())
     }

@@ -1,13 +1,16 @@
 //! Carries a worker's requests and resume records to its coordinator.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use backon::{ConstantBuilder, Retryable};
+use bytes::Bytes;
 use syncline_coordinator_api::{Head, Request};
-use syncline_resume::{Batch, Batches};
+use syncline_resume::{Askers, Batch, Batches};
 use tokio::sync::{Semaphore, mpsc, oneshot, watch};
 use tokio::task::JoinSet;
+use tokio::time::timeout;
 
 use crate::client::Client;
 use crate::wire::{Call, MAX_CALL_BYTES, Record, Reply};
@@ -17,6 +20,8 @@ use crate::{FollowStatus, LinkError};
 const CONCURRENT_CALLS: usize = 16;
 const RECORDS_RETRY: ConstantBuilder =
     ConstantBuilder::new().with_delay(Duration::from_millis(200)).without_max_times();
+/// How long a client waits for records from another location. Then it downloads afresh.
+const DISTANT_RECORDS_TIMEOUT: Duration = Duration::from_secs(2);
 
 type Heads = watch::Receiver<Option<Head>>;
 type Status = watch::Receiver<FollowStatus>;
@@ -126,15 +131,40 @@ async fn refresh(client: &Client, heads: &mut Heads, status: &Status) -> Option<
 
 /// Sends each batch of resume records as one call. A call waits out a coordinator that is away, so
 /// that the records of that time are there when their clients move to another worker.
-pub(crate) async fn records(client: Client, mut batches: Batches) {
-    while let Some(Batch { put, get, askers }) = batches.next().await {
+pub(crate) async fn records(client: Client, mut batches: Batches, is_relayed: impl Fn() -> bool) {
+    let mut searches = JoinSet::new();
+    while let Some(Batch { put, get, mut askers }) = batches.next().await {
+        while searches.try_join_next().is_some() {}
         // A larger call may be what the coordinator refuses, so it is not repeated.
         let may_repeat = put.iter().map(|(_, body)| body.len()).sum::<usize>() < MAX_CALL_BYTES / 2;
         let call = Call::Records { put: put.into_iter().map(Record::from).collect(), get };
         let ask = (|| client.ask(&call)).retry(RECORDS_RETRY);
         if let Ok(Reply::Records(found)) = ask.when(|error| may_repeat && error.is_absence()).await
         {
-            askers.answer(&found.into_iter().map(|it| (it.key, it.body)).collect());
+            let found = HashMap::from_iter(found.into_iter().map(|it| (it.key, it.body)));
+            if is_relayed()
+                && searches.len() < CONCURRENT_CALLS
+                && let Some((needy, keys)) = askers.split_off_needy(&found)
+            {
+                searches.spawn(search_afar(client.clone(), needy, keys, found.clone()));
+            }
+            askers.answer(&found);
         }
     }
+}
+
+/// Fetches the records of clients that have come from another location faster than those did. It
+/// is a call of its own, so that no other client waits behind it.
+async fn search_afar(
+    client: Client,
+    askers: Askers,
+    keys: Vec<u64>,
+    mut found: HashMap<u64, Bytes>,
+) {
+    let call = Call::DistantRecords(keys);
+    if let Ok(Ok(Reply::Records(more))) = timeout(DISTANT_RECORDS_TIMEOUT, client.ask(&call)).await
+    {
+        found.extend(more.into_iter().map(|it| (it.key, it.body)));
+    }
+    askers.answer(&found);
 }

@@ -2,24 +2,31 @@
 //!
 //! A worker runs [`follow`], which keeps its replica in step and forwards its requests. The
 //! coordinator serves [`router`]. `wire` defines their messages, and `tls` protects them.
-//! A standby coordinator runs [`stand_by`].
+//! A standby coordinator runs [`stand_by`]. A read location's relay runs both [`follow`] and
+//! [`router`], so that it is a worker to the coordinator and a coordinator to its own workers.
 
 mod client;
+mod compression;
 mod continuity;
 mod dial;
 mod feed;
 mod follow;
 mod forward;
+mod locations;
+mod mirror;
 mod peer;
 mod replica_dir;
 mod serve;
 mod standby;
 mod status;
+mod terms;
 mod tls;
 mod wire;
 
-pub use follow::{FollowConfig, Follower, follow};
-pub use serve::router;
+pub use compression::Traffic;
+pub use follow::{FollowConfig, Follower, RelayConfig, follow};
+pub use locations::{Listing, ListingError, ReadLocations};
+pub use serve::{Tier, router};
 pub use standby::stand_by;
 pub use status::{FollowStatus, LinkError};
 pub use wire::protocol;

@@ -43,6 +43,10 @@ impl ReplicaDir {
         self.0.join(format!("{:016x}", rand::random::<u64>()))
     }
 
+    pub fn clear_current(&self) -> Result<()> {
+        self.set_current(Path::new(""))
+    }
+
     pub fn set_current(&self, replica: &Path) -> Result<()> {
         let draft = self.0.join("next");
         let mut file = File::create(&draft)?;

@@ -1,7 +1,6 @@
 //! A standby coordinator's side of the link: keeps its replica and its resume records in step with
 //! the active one's.
 
-use std::convert::Infallible;
 use std::time::{Duration, Instant};
 
 use backon::BackoffBuilder;
@@ -9,21 +8,18 @@ use syncline_coordinator_api::{Mark, StandbyEnd};
 use syncline_replica::{Download, Options, Replayer, Replica};
 use syncline_resume::Records;
 use tokio::time::sleep;
-use tokio_util::task::AbortOnDropHandle;
 
 use crate::client::{Client, Replies};
 use crate::follow::{BACKOFF, SNAPSHOT_BACKOFF, apply};
 use crate::wire::{Call, Reply};
-use crate::{FollowConfig, LinkError, blocking};
+use crate::{FollowConfig, LinkError, blocking, mirror};
 
-/// How often the active coordinator is asked for new resume records.
-const RECORDS_INTERVAL: Duration = Duration::from_millis(200);
 /// A stream that lasted this long was no failure in a row, so the next attempt is quick.
 const STEADY_TIME: Duration = Duration::from_secs(10);
 
 /// Follows the active coordinator until `end` says to stop, and returns the replica as it is then.
 pub async fn stand_by(config: FollowConfig, records: Records, end: StandbyEnd) -> Option<Replica> {
-    let client = match Client::new(&config) {
+    let client = match Client::new(&config, Default::default()) {
         Ok(client) => client,
         Err(error) => {
             end.trouble.send_replace(Some(error.to_string()));
@@ -94,8 +90,7 @@ impl Standby {
         let logged = replica.clone();
         blocking(move || logged.keep_log()).await?;
         self.end.trouble.send_replace(None);
-        let copying = copy_records(self.client.clone(), self.records.clone());
-        let _copying = AbortOnDropHandle::new(tokio::spawn(copying));
+        let _mirror = mirror::start(&self.client, &self.records, mirror::Start::Afresh);
         let mut replayer = Replayer::new(replica.clone());
         while let Some(log) = self.end.stop.run_until_cancelled(replies.log()).await {
             let (entries, _) = log?;
@@ -113,20 +108,5 @@ impl Standby {
 
     fn discard(&mut self) {
         self.end.replica.take().inspect(Replica::discard);
-    }
-}
-
-/// Copies every resume record, and then the new ones, so that clients resume after a takeover.
-async fn copy_records(client: Client, own: Records) -> Infallible {
-    let mut after = (0, 0);
-    loop {
-        match client.ask(&Call::RecordsAfter(after)).await {
-            Ok(Reply::RecordPage { records, end }) if !records.is_empty() => {
-                records.into_iter().for_each(|record| own.put(record.key, record.body));
-                own.flush().await;
-                after = end;
-            }
-            _ => sleep(RECORDS_INTERVAL).await,
-        }
     }
 }

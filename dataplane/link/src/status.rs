@@ -19,6 +19,10 @@ pub struct FollowStatus {
     pub confirmed_at: Option<Instant>,
     /// Why the last attempt failed. Cleared on catching up.
     pub error: Option<LinkError>,
+    pub is_downloading: bool,
+    /// On a relay, how long the coordinator last waited for it to confirm the end of the log. A
+    /// change to this alone wakes no watcher.
+    pub lag: Option<Duration>,
 }
 
 impl FollowStatus {
@@ -44,6 +48,11 @@ impl FollowStatus {
         }
     }
 
+    /// For a relay, whose workers must not wait for a coordinator that is away.
+    pub(crate) fn availability_from_afar(&self) -> Availability {
+        if self.error.is_none() { Availability::Up } else { Availability::Down }
+    }
+
     /// How long the worker has been without the coordinator, or behind it.
     pub fn stale_for(&self) -> Option<Duration> {
         self.behind_since.map(|since| since.elapsed())
@@ -63,10 +72,17 @@ pub enum LinkError {
     Corrupt,
     #[error("the coordinator has another cluster key than this worker; give both the same key")]
     WrongKey,
+    #[error(
+        "the coordinator does not list this location with this key; add both to its \
+         SYNCLINE_READ_LOCATIONS"
+    )]
+    NotListed,
+    #[error("this location's relay is not following the coordinator: {0}")]
+    Relay(String),
     #[error("a proxy before the coordinator drops the Upgrade header; have it pass HTTP upgrades")]
     NotUpgraded,
     #[error(
-        "this worker speaks link protocol {ours} and the coordinator {theirs}; \
+        "this node speaks link protocol {ours} and the coordinator {theirs}; \
          run the same release on both"
     )]
     Protocol { ours: String, theirs: String },
@@ -81,7 +97,7 @@ pub enum LinkError {
          old disk; it will be asked to copy afresh. Check that only one coordinator runs"
     )]
     Diverged,
-    #[error("this worker's disk is full; give it more space")]
+    #[error("this node's disk is full; give it more space")]
     DiskFull,
     #[error("{0}")]
     Storage(String),
@@ -89,7 +105,7 @@ pub enum LinkError {
 
 impl LinkError {
     /// Whether no active coordinator answered at all.
-    pub(crate) fn is_absence(&self) -> bool {
+    pub fn is_absence(&self) -> bool {
         matches!(self, Self::Unreachable(_) | Self::Closed | Self::TimedOut | Self::Standby)
     }
 }

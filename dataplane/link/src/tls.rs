@@ -4,6 +4,8 @@
 //! presents its own as a raw public key (RFC 7250) and accepts only the other's, so there is no
 //! certificate to issue or renew. Sessions are never resumed: every connection has a key exchange
 //! of its own.
+//!
+//! Between locations, the read location's own key takes the cluster key's place.
 
 use std::sync::Arc;
 
@@ -25,24 +27,36 @@ use tokio_rustls::{TlsAcceptor, TlsConnector};
 
 use crate::protocol;
 
-// Contexts for key derivation. With a key pair for each role, no node can be made to accept its
-// own handshake reflected back.
+/// Contexts for key derivation. With a key pair for each role, no node can be made to accept its
+/// own handshake reflected back.
+#[derive(Clone, Copy)]
+pub(crate) struct Roles {
+    server: &'static str,
+    client: &'static str,
+}
+
 const COORDINATOR: &str = "syncline link: the coordinator's identity";
 const WORKER: &str = "syncline link: a worker's identity";
 
-/// A worker's side of the handshake.
-pub(crate) fn connector(cluster_key: &str) -> TlsConnector {
+pub(crate) const WITHIN_LOCATION: Roles = Roles { server: COORDINATOR, client: WORKER };
+pub(crate) const BETWEEN_LOCATIONS: Roles = Roles {
+    server: "syncline link: the coordinator's identity to a relay",
+    client: "syncline link: a relay's identity",
+};
+
+/// A follower's side of the handshake.
+pub(crate) fn connector(roles: Roles, key: &str) -> TlsConnector {
     TlsConnector::from(Arc::new(client_config(
-        identity(WORKER, cluster_key),
-        PinnedKey::of(COORDINATOR, cluster_key),
+        identity(roles.client, key),
+        PinnedKey::of(roles.server, key),
     )))
 }
 
 /// The coordinator's side of the handshake.
-pub(crate) fn acceptor(cluster_key: &str) -> TlsAcceptor {
+pub(crate) fn acceptor(roles: Roles, key: &str) -> TlsAcceptor {
     TlsAcceptor::from(Arc::new(server_config(
-        identity(COORDINATOR, cluster_key),
-        PinnedKey::of(WORKER, cluster_key),
+        identity(roles.server, key),
+        PinnedKey::of(roles.client, key),
     )))
 }
 

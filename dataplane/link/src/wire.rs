@@ -6,6 +6,9 @@
 //! and the coordinator sends the replies. Each is a frame: a 32-bit length, a kind and a payload.
 //!
 //! A standby coordinator calls as a worker does. Both answer each heartbeat of a stream of the log.
+//!
+//! A relay sends `GET /link/relay` and names its location. That request has the form of a
+//! WebSocket's, which is the one upgrade that every load balancer passes. Its frames are compressed.
 
 use std::io::{self, ErrorKind};
 use std::time::Duration;
@@ -13,14 +16,20 @@ use std::time::Duration;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::{Buf, BufMut, Bytes, BytesMut};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
-use syncline_coordinator_api::{GroupClaim, Mark};
+use syncline_coordinator_api::{GroupClaim, Mark, Terms};
 use syncline_query::{IndexHint, Version};
 use syncline_replica::{FORMAT, Position};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
+use crate::compression::Codec;
 use crate::continuity::ReplicaState;
 
 pub(crate) const PATH: &str = "/link";
+pub(crate) const RELAY_PATH: &str = "/link/relay";
+pub(crate) const LOCATION_HEADER: &str = "syncline-location";
+/// The sample nonce of RFC 6455 and its answer. TLS does their job, so they never change.
+pub(crate) const WEBSOCKET_KEY: &str = "dGhlIHNhbXBsZSBub25jZQ==";
+pub(crate) const WEBSOCKET_ACCEPT: &str = "s3pPLMBiTxaQ9kYGzzhZRbK+xOo=";
 pub(crate) const PROTOCOL_HEADER: &str = "syncline-protocol";
 pub(crate) const UPGRADE_TOKEN: &str = "syncline-tls";
 /// The longest that a live coordinator stays silent during a call.
@@ -29,9 +38,11 @@ pub(crate) const HEARTBEAT: Duration = Duration::from_secs(1);
 pub(crate) const IDLE_HEARTBEAT: Duration = Duration::from_secs(3);
 pub(crate) const MAX_CALL_BYTES: usize = 64 << 20;
 
-const PROTOCOL: &str = "syncline-link-3";
+const PROTOCOL: &str = "syncline-link-4";
 const HEADER_BYTES: usize = 5;
 const READ_BYTES: usize = 256 << 10;
+/// Small, because a compressed byte may stand for a thousand.
+const COMPRESSED_READ_BYTES: usize = 32 << 10;
 // The kinds of frame.
 const JSON: u8 = 1;
 const DATA: u8 = 2;
@@ -47,8 +58,11 @@ pub(crate) enum Call {
     /// Asks for the log after the worker's replica or, failing that, for a snapshot.
     Follow {
         state: Option<ReplicaState>,
-        /// Whether the coordinator should start a new epoch if it lacks the worker's history.
-        force_new_epoch: bool,
+        /// Whether it has waited long enough for a coordinator that has its history. A worker of
+        /// the coordinator's own location then gets a new epoch, and any other is told to give up.
+        is_overdue: bool,
+        /// What its terms say, since a coordinator forgets that as it restarts.
+        abandoned: Option<(u64, Version)>,
     },
     /// Asks for the log after a standby's replica or, failing that, for a snapshot that has the
     /// coordinator's own state too.
@@ -75,6 +89,8 @@ pub(crate) enum Call {
         put: Vec<Record>,
         get: Vec<u64>,
     },
+    /// Has a relay ask its coordinator for records that have not reached it yet.
+    DistantRecords(Vec<u64>),
 }
 
 /// A resume record.
@@ -107,6 +123,14 @@ pub(crate) enum Reply {
     Heartbeat,
     /// The worker holds history that the coordinator lacks.
     Diverged,
+    /// The same, and the follower must give its replica up.
+    Abandon,
+    /// Opens a follower's stream, and recurs in it when they change.
+    Terms(Terms),
+    /// From a relay, before each `LogEnd`.
+    Relayed(Relayed),
+    /// To a relay: how long its last confirmation took.
+    Lag(Duration),
     /// The coordinator has no replica yet, or cannot reach Postgres.
     Unavailable,
     Failed(String),
@@ -132,17 +156,30 @@ pub(crate) enum Reply {
     Data(Vec<u8>),
 }
 
+/// How current a relay's replica is.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Relayed {
+    /// How long it has been without its coordinator, or behind it.
+    pub stale_for: Option<Duration>,
+    pub reason: Option<String>,
+}
+
 /// Sends and receives frames on a stream.
 pub(crate) struct Connection<S> {
     stream: S,
     input: BytesMut,
     /// The largest payload that it accepts.
     max_bytes: usize,
+    codec: Option<Codec>,
 }
 
 impl<S: AsyncRead + AsyncWrite + Unpin> Connection<S> {
     pub fn new(stream: S, max_bytes: usize) -> Self {
-        Self { stream, input: BytesMut::new(), max_bytes }
+        Self { stream, input: BytesMut::new(), max_bytes, codec: None }
+    }
+
+    pub fn compressed_by(self, codec: Option<Codec>) -> Self {
+        Self { codec, ..self }
     }
 
     pub async fn send_call(&mut self, call: &Call) -> io::Result<()> {
@@ -184,8 +221,15 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<S> {
 
     /// Waits for more input. Returns its size, which is zero once the peer has closed the stream.
     pub async fn read_more(&mut self) -> io::Result<usize> {
-        self.input.reserve(READ_BYTES);
-        self.stream.read_buf(&mut self.input).await
+        let Some(codec) = &mut self.codec else {
+            self.input.reserve(READ_BYTES);
+            return self.stream.read_buf(&mut self.input).await;
+        };
+        let mut packed = Vec::with_capacity(COMPRESSED_READ_BYTES);
+        if self.stream.read_buf(&mut packed).await? > 0 {
+            self.input.extend_from_slice(&codec.decompress(&packed)?);
+        }
+        Ok(packed.len())
     }
 
     pub async fn close(&mut self) -> io::Result<()> {
@@ -193,7 +237,8 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<S> {
     }
 
     async fn write(&mut self, bytes: &[u8]) -> io::Result<()> {
-        self.stream.write_all(bytes).await?;
+        let packed = self.codec.as_mut().map(|codec| codec.compress(bytes)).transpose()?;
+        self.stream.write_all(packed.as_deref().unwrap_or(bytes)).await?;
         self.stream.flush().await
     }
 
@@ -233,17 +278,28 @@ mod tests {
 
     #[tokio::test]
     async fn replies_of_any_size_arrive_whole() {
-        let sent = [0, 1, 2 * READ_BYTES + 1, 3].map(|size| vec![7; size]);
-        let (near, far) = tokio::io::duplex(1000);
-        let replies = sent.clone().map(Reply::Data).into();
-        tokio::spawn(async move { Connection::new(far, 0).send_replies(replies).await });
-        let (mut connection, mut received) = (Connection::new(near, usize::MAX), Vec::new());
-        while connection.read_more().await.unwrap() > 0 {
-            while let Some(Reply::Data(bytes)) = connection.buffered_reply().unwrap() {
-                received.push(bytes);
+        for is_compressed in [false, true] {
+            let codec = || is_compressed.then(|| Codec::new(Default::default()));
+            let (near, far) = tokio::io::duplex(1000);
+            let mut far = Connection::new(far, 0).compressed_by(codec());
+            let mut near = Connection::new(near, usize::MAX).compressed_by(codec());
+            let same = [0, 1, 2 * READ_BYTES + 1, 3, 1 << 15].map(|size| vec![7; size]);
+            let random = [5, 70_000].map(|size| (0..size).map(|_| rand::random()).collect());
+            // Each must arrive before the next is sent.
+            for sent in same.into_iter().chain(random) {
+                let receive = async {
+                    loop {
+                        if let Some(Reply::Data(bytes)) = near.buffered_reply().unwrap() {
+                            break bytes;
+                        }
+                        assert!(near.read_more().await.unwrap() > 0);
+                    }
+                };
+                let (outcome, received) =
+                    tokio::join!(far.send_replies(vec![Reply::Data(sent.clone())]), receive);
+                assert!(outcome.is_ok() && received == sent);
             }
         }
-        assert!(received == sent);
     }
 
     #[tokio::test]

@@ -1,4 +1,4 @@
-//! The roles of a cluster's processes: engine, coordinator and worker.
+//! The roles of a cluster's processes: engine, coordinator, relay and worker.
 
 mod admin_auth;
 mod binding;
@@ -6,6 +6,8 @@ mod data_dir;
 mod history;
 mod hold;
 mod metrics;
+mod read_locations;
+mod relay;
 mod role;
 mod routes;
 mod settings;

@@ -3,10 +3,11 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use syncline_model::node::ReadLocationLink;
 use syncline_model::replication::{ReplicationPhase, ReplicationStatus};
 use syncline_telemetry::metrics::{BYTES, By, COUNT, Metric, Observed, SECONDS};
 
-use crate::state::{NodeState, ReplicaSource};
+use crate::state::NodeState;
 
 pub(crate) fn define(state: &Arc<NodeState>) {
     let node = Observed::new(state);
@@ -14,14 +15,27 @@ pub(crate) fn define(state: &Arc<NodeState>) {
     node.gauge(metric, |node| u64::from(node.is_ready()));
     let metric =
         Metric("syncline.worker.stale", SECONDS, "Time without, or behind, the coordinator.");
-    node.gauge(metric, |node| match &node.source {
-        ReplicaSource::Coordinator(status) => Some(status.borrow().stale_for().unwrap_or_default()),
-        ReplicaSource::Postgres(_) => None,
-    });
+    node.gauge(metric, |node| Some(node.source.following()?.stale_for().unwrap_or_default()));
     let metric = Metric("syncline.replica.history", BYTES, "Replaced rows that can still be read.");
     node.gauge(metric, NodeState::history_bytes);
     define_replication(&node);
     define_copies(&node);
+    define_locations(&node);
+}
+
+fn define_locations(node: &Observed<NodeState>) {
+    fn each<R>(read: fn(&ReadLocationLink) -> Option<R>) -> impl Fn(&NodeState) -> By<R> {
+        move |node| {
+            let links = node.locations.status().into_iter();
+            By("location", links.filter_map(|it| read(&it).map(|value| (it.name, value))).collect())
+        }
+    }
+    let metric = Metric("syncline.location.connected", COUNT, "1 while its relay follows.");
+    node.gauge(metric, each(|link| Some(u64::from(link.connected))));
+    let metric = Metric("syncline.location.lag", SECONDS, "Its relay's time to confirm the log.");
+    node.gauge(metric, each(|link| link.lag_ms.map(Duration::from_millis)));
+    let metric = Metric("syncline.location.sent", BYTES, "Compressed bytes sent to its relay.");
+    node.total(metric, each(|link| Some(link.sent_bytes)));
 }
 
 fn define_replication(node: &Observed<NodeState>) {
@@ -81,11 +95,7 @@ fn define_copies(node: &Observed<NodeState>) {
     node.total(metric, of(|status| status.counters.verification_differences));
 }
 
-/// Reads a metric from the replication status. It yields nothing on a node that does not read
-/// Postgres.
+/// Reads a metric from the replication status. It yields nothing on a worker.
 fn of<R>(read: fn(&ReplicationStatus) -> R) -> impl Fn(&NodeState) -> Option<R> {
-    move |node| match &node.source {
-        ReplicaSource::Postgres(status) => Some(read(&status.borrow())),
-        ReplicaSource::Coordinator(_) => None,
-    }
+    move |node| node.source.replication(read)
 }

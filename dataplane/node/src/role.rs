@@ -10,19 +10,22 @@ use axum::middleware::{from_fn_with_state, map_request_with_state};
 use secrecy::{ExposeSecret, SecretString};
 use syncline_coordinator::Coordinator;
 use syncline_coordinator_api::{CoordinatorEnd, CoordinatorHandle};
+use syncline_link::{ReadLocations, Tier};
 use syncline_model::routing::Identity;
 use syncline_resume::{Records, RecordsError};
-use syncline_worker::{StartError, Worker};
+use syncline_worker::{Keys, StartError, Worker};
 use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 
 use crate::admin_auth::{AdminAuth, note_client};
+use crate::relay::Relay;
 use crate::state::{NodeState, ReplicaSource};
 use crate::usage::Meter;
 use crate::{SettingError, Settings, binding, data_dir, history, metrics, routes};
 
 const SHARDS_TIMEOUT: Duration = Duration::from_secs(2);
+const RELAY_FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
@@ -32,6 +35,18 @@ pub enum Role {
     Coordinator,
     /// Follows a coordinator and serves clients.
     Worker,
+    /// Follows a coordinator in another location, and serves this location's workers.
+    Relay,
+}
+
+impl Role {
+    fn reads_postgres(self) -> bool {
+        matches!(self, Self::Engine | Self::Coordinator)
+    }
+
+    fn serves_clients(self) -> bool {
+        matches!(self, Self::Engine | Self::Worker)
+    }
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -55,7 +70,7 @@ pub struct Node {
     source_task: JoinHandle<()>,
     stop_source: CancellationToken,
     worker_ended: Option<oneshot::Receiver<()>>,
-    /// A coordinator's resume records, to flush on exit. A worker flushes its own as it drains.
+    /// A coordinator's or a relay's resume records, to flush on exit. A worker flushes its own as it drains.
     records: Option<Records>,
     usage_file: Option<PathBuf>,
     _lock: File,
@@ -74,7 +89,8 @@ impl Node {
             let problem = "is set, but an engine has no standby; run two coordinators and a worker";
             return Err(SettingError::new("SYNCLINE_STANDBY", problem).into());
         }
-        let coordinator = (role != Role::Worker).then(|| settings.coordinator()).transpose()?;
+        let coordinator = role.reads_postgres().then(|| settings.coordinator()).transpose()?;
+        let listed = (role == Role::Coordinator).then(|| settings.read_locations()).transpose()?;
         let path = &settings.data_dir;
         let unusable = |cause| NodeError::DataDir { path: path.clone(), cause };
         let lock = data_dir::claim(path).map_err(unusable)?;
@@ -87,12 +103,14 @@ impl Node {
             }
         };
         let worker = || settings.worker(key.clone(), access.clone(), memory_in_use);
-        let worker = (role != Role::Coordinator).then(worker).transpose()?;
-        let identity = Arc::new(identity(coordinator.as_ref(), worker.as_ref(), &key));
+        let worker = role.serves_clients().then(worker).transpose()?;
+        let identity = Arc::new(identity(&settings.cluster_id, worker.as_ref(), &key));
         let mut records = Records::open(&path.join("records.db"), settings.records)?;
 
-        let ((handle, end), stop_source) = (CoordinatorHandle::pair(), CancellationToken::new());
-        let (source, source_task) = if let Some(config) = coordinator {
+        let ((mut handle, end), stop_source) =
+            (CoordinatorHandle::pair(), CancellationToken::new());
+        let locations: ReadLocations = listed.map(|list| list.follow()).unwrap_or_default();
+        let (source, tier, source_task) = if let Some(config) = coordinator {
             config.upstream.notices().iter().for_each(|notice| tracing::info!("{notice}"));
             let stop = stop_source.clone();
             let coordinator = match role {
@@ -101,14 +119,28 @@ impl Node {
                 }
                 _ => syncline_coordinator::start(config, end, stop),
             };
-            (ReplicaSource::Postgres(coordinator.status), coordinator.task)
+            let tier = Tier::Coordinator {
+                locations: locations.clone(),
+                cookie_key: Keys::new(&settings.cluster_id, &key).secret(),
+                replication: coordinator.status.clone(),
+            };
+            (ReplicaSource::Postgres(coordinator.status), tier, coordinator.task)
         } else {
-            let config = settings.follower(key.expose_secret().to_owned())?;
+            let config = match role {
+                Role::Relay => settings.relay(records.clone())?,
+                _ => settings.follower(key.expose_secret().to_owned())?,
+            };
             let follower = syncline_link::follow(config, end, stop_source.clone());
             records = records.backed_by(follower.records);
-            (ReplicaSource::Coordinator(follower.status), follower.task)
+            handle.terms = follower.terms.subscribe();
+            let link = follower.status.clone();
+            let source = match role {
+                Role::Relay => ReplicaSource::Home(Relay { link, traffic: follower.traffic }),
+                _ => ReplicaSource::Coordinator(link),
+            };
+            (source, Tier::Relay { status: follower.status, terms: follower.terms }, follower.task)
         };
-        let heads = handle.heads.clone();
+        let (heads, watched) = (handle.heads.clone(), handle.clone());
         let own_records = worker.is_none().then(|| records.clone());
         let (routes, worker, worker_ended) = match worker {
             Some(config) => {
@@ -116,18 +148,21 @@ impl Node {
                 let past = history::router(worker.clone(), access.clone(), settings.admin_tokens());
                 (worker.routes().merge(past), Some(worker), Some(ended))
             }
-            None => (syncline_link::router(handle, records, key.expose_secret()), None, None),
+            None => (syncline_link::router(handle, records, key.expose_secret(), tier), None, None),
         };
 
         let meter = Meter::new(settings.size, path.clone());
-        if role != Role::Coordinator {
+        if role.serves_clients() {
             tokio::spawn(meter.clone().count_compute(heads.clone()));
         }
         if let ReplicaSource::Postgres(status) = &source {
             tokio::spawn(meter.clone().count_standby(status.clone()));
-            tokio::spawn(meter.clone().count_storage(heads.clone()));
         }
-        let state = NodeState::new(heads, source, worker, meter, settings.keepalive_timeout);
+        if role != Role::Worker {
+            tokio::spawn(meter.clone().count_storage(heads));
+        }
+        let state =
+            NodeState::new(watched, source, locations, worker, meter, settings.keepalive_timeout);
         let (state, usage_file) = (Arc::new(state), settings.usage_file.clone());
         metrics::define(&state);
         let auth =
@@ -192,6 +227,10 @@ impl Node {
         if let Some(ended) = self.worker_ended.take() {
             let _ = tokio::time::timeout(SHARDS_TIMEOUT, ended).await;
         }
+        // A relay's last records leave by the link.
+        if let (ReplicaSource::Home(_), Some(records)) = (&self.state.source, &self.records) {
+            let _ = tokio::time::timeout(RELAY_FLUSH_TIMEOUT, records.flush()).await;
+        }
         self.stop_source.cancel();
         (&mut self.source_task).await.map_err(|_| NodeError::Crashed)
     }
@@ -221,14 +260,13 @@ fn start_coordinator(
     Ok(syncline_coordinator::start_in_pair((config, identity), end, Box::new(follow), stop))
 }
 
-/// Which cluster the node belongs to, from whichever of the two configurations it has.
+/// Which cluster the node belongs to.
 fn identity(
-    coordinator: Option<&syncline_coordinator::Config>,
+    cluster_id: &str,
     worker: Option<&syncline_worker::Config>,
     key: &SecretString,
 ) -> Identity {
-    let id = worker.map(|it| &it.cluster_id).or(coordinator.map(|it| &it.cluster_id));
     let urls = worker.into_iter().flat_map(|it| it.query.urls.iter().chain(&it.mutate.urls));
     let urls: Vec<_> = urls.map(|url| url.as_str()).collect();
-    Identity::new(id.map_or("", String::as_str), key.expose_secret(), &urls)
+    Identity::new(cluster_id, key.expose_secret(), &urls)
 }

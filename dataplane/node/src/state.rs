@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use syncline_coordinator_api::Head;
-use syncline_link::FollowStatus;
+use syncline_coordinator_api::{CoordinatorHandle, Head, Terms};
+use syncline_link::{FollowStatus, ReadLocations};
 use syncline_model::node::{NodeStatus, ServingStatus};
 use syncline_model::replication::ReplicationStatus;
 use syncline_model::routing::Freshness;
@@ -13,17 +13,40 @@ use tokio::sync::{Notify, watch};
 use tokio_util::sync::CancellationToken;
 
 use crate::hold::Hold;
+use crate::relay::Relay;
 use crate::usage::Meter;
 
 /// Where the node's replica comes from.
 pub(crate) enum ReplicaSource {
     Postgres(watch::Receiver<ReplicationStatus>),
     Coordinator(watch::Receiver<FollowStatus>),
+    /// The coordinator in another location.
+    Home(Relay),
+}
+
+impl ReplicaSource {
+    pub fn following(&self) -> Option<FollowStatus> {
+        match self {
+            Self::Postgres(_) => None,
+            Self::Coordinator(link) | Self::Home(Relay { link, .. }) => Some(link.borrow().clone()),
+        }
+    }
+
+    /// Reads the replication status, which a worker lacks.
+    pub fn replication<T>(&self, read: impl FnOnce(&ReplicationStatus) -> T) -> Option<T> {
+        match self {
+            Self::Postgres(status) => Some(read(&status.borrow())),
+            Self::Coordinator(_) => None,
+            Self::Home(relay) => Some(read(&relay.replication())),
+        }
+    }
 }
 
 pub(crate) struct NodeState {
     heads: watch::Receiver<Option<Head>>,
+    terms: watch::Receiver<Terms>,
     pub source: ReplicaSource,
+    pub locations: ReadLocations,
     pub worker: Option<Worker>,
     pub hold: Hold,
     meter: Arc<Meter>,
@@ -34,15 +57,27 @@ pub(crate) struct NodeState {
 
 impl NodeState {
     pub fn new(
-        heads: watch::Receiver<Option<Head>>,
+        CoordinatorHandle { heads, terms, .. }: CoordinatorHandle,
         source: ReplicaSource,
+        locations: ReadLocations,
         worker: Option<Worker>,
         meter: Arc<Meter>,
         keepalive_timeout: Option<Duration>,
     ) -> Self {
         let (draining, keepalive) = (CancellationToken::new(), Notify::new());
         let hold = Hold::default();
-        Self { heads, source, worker, hold, meter, draining, keepalive, keepalive_timeout }
+        Self {
+            heads,
+            terms,
+            source,
+            locations,
+            worker,
+            hold,
+            meter,
+            draining,
+            keepalive,
+            keepalive_timeout,
+        }
     }
 
     pub fn history_bytes(&self) -> Option<u64> {
@@ -55,11 +90,12 @@ impl NodeState {
     }
 
     /// Whether the node can serve. One with stale data is still ready: only a gateway knows if a
-    /// peer has better. A standby is ready while it could take over.
+    /// peer has better. In a read location that holds only for a time. A standby is ready while it could take over.
     pub fn is_ready(&self) -> bool {
         let stands_by =
             matches!(&self.source, ReplicaSource::Postgres(it) if it.borrow().is_ready_standby());
-        !self.is_draining() && (stands_by || self.heads.borrow().is_some())
+        let is_expired = self.worker.is_some() && self.terms.borrow().expired;
+        !self.is_draining() && !is_expired && (stands_by || self.heads.borrow().is_some())
     }
 
     pub fn freshness(&self) -> Option<Freshness> {
@@ -70,10 +106,7 @@ impl NodeState {
     }
 
     pub fn status(&self) -> NodeStatus {
-        let (replication, following) = match &self.source {
-            ReplicaSource::Postgres(status) => (Some(status.borrow().clone()), None),
-            ReplicaSource::Coordinator(status) => (None, Some(status.borrow().clone())),
-        };
+        let (following, terms) = (self.source.following(), *self.terms.borrow());
         let serving = self.worker.as_ref().map(|worker| ServingStatus {
             stale_seconds: following
                 .as_ref()
@@ -88,9 +121,13 @@ impl NodeState {
             ready: self.is_ready(),
             usage: self.meter.usage(serving.as_ref().map_or(0, |serving| serving.sent_bytes)),
             load: self.meter.load(),
-            replication,
+            replication: self.source.replication(Clone::clone),
             serving,
-            ..NodeStatus::default()
+            relay: match &self.source {
+                ReplicaSource::Home(relay) => Some(relay.status(terms)),
+                _ => None,
+            },
+            read_locations: self.locations.status(),
         }
     }
 

@@ -82,6 +82,11 @@ impl Records {
         Self { remote: Some(remote), ..self }
     }
 
+    /// The same store, without the coordinator behind it.
+    pub fn local(&self) -> Self {
+        Self { remote: None, ..self.clone() }
+    }
+
     /// Stores a record without waiting. Putting it again restarts its age.
     pub fn put(&self, key: u64, body: Bytes) {
         if let Some(remote) = &self.remote {

@@ -33,7 +33,14 @@ pub enum Availability {
 
 enum Request {
     Put(u64, Bytes),
-    Get(Vec<u64>, oneshot::Sender<Found>),
+    Get(Asker),
+}
+
+struct Asker {
+    keys: Vec<u64>,
+    /// Whether a client downloads afresh without these records.
+    needed: bool,
+    reply: oneshot::Sender<Found>,
 }
 
 /// The sending end of the queue.
@@ -65,7 +72,7 @@ impl Remote {
             return Found::new();
         }
         let (reply, mut answer) = oneshot::channel();
-        let _ = self.requests.try_send(Request::Get(keys, reply));
+        let _ = self.requests.try_send(Request::Get(Asker { keys, needed, reply }));
         let asked = Instant::now();
         loop {
             if let Ok(found) = timeout(TIMEOUT, &mut answer).await {
@@ -90,7 +97,7 @@ pub struct Batch {
 }
 
 /// Those who wait for a batch's reads. Dropping it tells them that nothing was found.
-pub struct Askers(Vec<(Vec<u64>, oneshot::Sender<Found>)>);
+pub struct Askers(Vec<Asker>);
 
 impl Batches {
     /// Waits for a request, and returns it with the others that are queued, up to a batch's size.
@@ -103,10 +110,10 @@ impl Batches {
                     bytes += body.len();
                     put.push((key, body));
                 }
-                Request::Get(_, reply) if reply.is_closed() => {}
-                Request::Get(keys, reply) => {
-                    get.extend(&keys);
-                    askers.push((keys, reply));
+                Request::Get(asker) if asker.reply.is_closed() => {}
+                Request::Get(asker) => {
+                    get.extend(&asker.keys);
+                    askers.push(asker);
                 }
             }
             if bytes < BATCH_BYTES && put.len() + get.len() < BATCH_KEYS {
@@ -118,9 +125,19 @@ impl Batches {
 }
 
 impl Askers {
+    /// Takes out those who need a record that was not found. Returns them, with the missing keys.
+    pub fn split_off_needy(&mut self, found: &Found) -> Option<(Self, Vec<u64>)> {
+        let is_missing = |key: &u64| !found.contains_key(key);
+        let is_needy = |asker: &mut Asker| asker.needed && asker.keys.iter().any(is_missing);
+        let needy = Vec::from_iter(self.0.extract_if(.., is_needy));
+        let keys = needy.iter().flat_map(|asker| asker.keys.iter().copied());
+        let missing = Vec::from_iter(keys.filter(is_missing));
+        (!needy.is_empty()).then_some((Self(needy), missing))
+    }
+
     /// Gives each asker the records that it asked for.
     pub fn answer(self, found: &Found) {
-        for (keys, reply) in self.0 {
+        for Asker { keys, reply, .. } in self.0 {
             let theirs = keys.into_iter().filter_map(|key| Some((key, found.get(&key)?.clone())));
             let _ = reply.send(theirs.collect());
         }

@@ -1,5 +1,8 @@
 //! Everything derived from the cluster's key: identities, cookies' tags and records' keys.
 
+use std::sync::Arc;
+
+use parking_lot::RwLock;
 use secrecy::{ExposeSecret, SecretString};
 use smallvec::SmallVec;
 use syncline_protocol::cookie::Cookie;
@@ -15,13 +18,23 @@ impl Identity {
     }
 }
 
+/// Its clones share one secret, which a read location replaces with its home's.
 #[derive(Clone)]
-pub struct Keys([u8; 32]);
+pub struct Keys(Arc<RwLock<[u8; 32]>>);
 
 impl Keys {
     pub fn new(cluster_id: &str, cluster_key: &SecretString) -> Self {
         let material = [cluster_id, cluster_key.expose_secret()].join("\0");
-        Self(blake3::derive_key("syncline worker keys", material.as_bytes()))
+        Self(Arc::new(blake3::derive_key("syncline worker keys", material.as_bytes()).into()))
+    }
+
+    /// The secret. It does not reveal the cluster key.
+    pub fn secret(&self) -> [u8; 32] {
+        *self.0.read()
+    }
+
+    pub fn replace(&self, secret: [u8; 32]) {
+        *self.0.write() = secret;
     }
 
     pub fn identity<'a>(&self, parts: impl IntoIterator<Item = &'a [u8]>) -> Identity {
@@ -60,7 +73,7 @@ impl Keys {
             input.extend_from_slice(&(part.len() as u32).to_le_bytes());
             input.extend_from_slice(part);
         }
-        let hash = blake3::keyed_hash(&self.0, &input);
+        let hash = blake3::keyed_hash(&self.secret(), &input);
         u128::from_le_bytes(std::array::from_fn(|at| hash.as_bytes()[at]))
     }
 }

@@ -26,6 +26,7 @@ mod session;
 mod shards;
 mod socket;
 mod spans;
+mod terms;
 mod used_indexes;
 
 use std::sync::Arc;
@@ -46,8 +47,8 @@ use syncline_model::history::{Query, Read, Reply};
 use syncline_model::insights::Insights;
 use syncline_model::node::ServingStatus;
 use syncline_resume::Records;
-pub use syncline_shard::{ColumnPolicy, is_secret};
-use syncline_shard::{Context, Keys, Memory, Settings, SystemClock};
+pub use syncline_shard::{ColumnPolicy, Keys, is_secret};
+use syncline_shard::{Context, Memory, Settings, SystemClock};
 use tokio::sync::{Semaphore, oneshot};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
@@ -124,6 +125,10 @@ impl Worker {
         let index_built = Arc::default();
         let reporting = used_indexes::report(coordinator.clone(), Arc::clone(&index_built));
         tokio::spawn(stopped.clone().run_until_cancelled_owned(reporting));
+        tokio::spawn(terms::adopt_cookie_keys(
+            coordinator.terms.clone(),
+            store.format.keys.clone(),
+        ));
         let services = Services {
             index_built,
             context: context.clone(),

@@ -5,9 +5,9 @@
 //! A group that they do not know is let in at once while its claim goes to Postgres. Only what a
 //! stranger could misuse waits for the answer: pushes, and pokes that tell of mutations.
 
-use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use futures_util::FutureExt;
@@ -56,6 +56,8 @@ pub(crate) struct OwnershipClaim {
     claimant: String,
     answer: Shared<Answer>,
     deadline: Instant,
+    /// The deadline for pokes, which is set when the first of them tells of a mutation.
+    read_deadline: OnceLock<Instant>,
     /// Whether Postgres was asked to store the claim, and not only who the owner is.
     is_filed: AtomicBool,
     is_presumed: AtomicBool,
@@ -97,6 +99,7 @@ impl Owners {
         Ok(Some(Arc::new(OwnershipClaim {
             answer: self.ask(group, is_filed.then_some(&claimant)).shared(),
             deadline: Instant::now() + PATIENCE,
+            read_deadline: OnceLock::new(),
             is_filed: is_filed.into(),
             is_presumed: false.into(),
             group: group.clone(),
@@ -136,7 +139,17 @@ impl OwnershipClaim {
 
     /// Waits until the connection may act as the group's owner.
     pub async fn granted(&self) -> Result<(), Error> {
-        match timeout_at(self.deadline, self.answer.clone()).await {
+        self.granted_by(self.deadline).await
+    }
+
+    /// Waits until it may be told of the group's mutations. After a partition the log can bring
+    /// another user's before the answer comes, so this wait starts afresh.
+    pub async fn granted_to_read(&self) -> Result<(), Error> {
+        self.granted_by(*self.read_deadline.get_or_init(|| Instant::now() + PATIENCE)).await
+    }
+
+    async fn granted_by(&self, deadline: Instant) -> Result<(), Error> {
+        match timeout_at(deadline, self.answer.clone()).await {
             Ok(Ok(Some(owner))) if owner != self.claimant => Err(not_the_owner()),
             Ok(Ok(_)) => Ok(()),
             _ if self.is_presumed.load(Relaxed) => Ok(()),

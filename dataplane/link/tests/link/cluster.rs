@@ -8,7 +8,10 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use syncline_coordinator_api::{CoordinatorEnd, CoordinatorHandle, Head};
-use syncline_link::{FollowConfig, FollowStatus, Follower, LinkError, follow, router};
+use syncline_link::{
+    FollowConfig, FollowStatus, Follower, LinkError, ReadLocations, Tier, follow, router,
+};
+use syncline_model::replication::ReplicationStatus;
 use syncline_query::{
     Budget, Column, ColumnKind, Direction, Row, Scan, Source, Table, TableId, Value, Version,
 };
@@ -16,11 +19,13 @@ use syncline_replica::{Durability, Options, Replica, Transaction};
 use syncline_resume::{RecordLimits, Records};
 use tempfile::TempDir;
 use tokio::net::TcpListener;
+use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use crate::proxy::Proxy;
 
 pub const KEY: &str = "the-secret-of-this-cluster";
+pub const COOKIE_KEY: [u8; 32] = [7; 32];
 pub const UPSTREAM_TIME: SystemTime = SystemTime::UNIX_EPOCH;
 /// More than following a few small commits takes, and less than a snapshot.
 pub const LOG_ONLY_BYTES: usize = 100_000;
@@ -57,6 +62,9 @@ pub struct Leader {
     pub replica: Replica,
     pub end: CoordinatorEnd,
     pub address: SocketAddr,
+    pub records: Records,
+    pub locations: ReadLocations,
+    pub status: watch::Sender<ReplicationStatus>,
     folder: TempDir,
 }
 
@@ -95,10 +103,14 @@ impl Leader {
         let (coordinator, end) = CoordinatorHandle::pair();
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let address = listener.local_addr().unwrap();
-        tokio::spawn(
-            axum::serve(listener, router(coordinator, records(&folder), KEY)).into_future(),
-        );
-        Self { replica, end, address, folder }
+        let (locations, (status, replication)) =
+            (ReadLocations::default(), watch::channel(ReplicationStatus::default()));
+        let tier =
+            Tier::Coordinator { locations: locations.clone(), cookie_key: COOKIE_KEY, replication };
+        let records = records(&folder);
+        let routes = router(coordinator, records.clone(), KEY, tier);
+        tokio::spawn(axum::serve(listener, routes).into_future());
+        Self { replica, end, address, records, locations, status, folder }
     }
 
     pub fn commit(&self, write: impl FnOnce(&mut Transaction)) -> Version {

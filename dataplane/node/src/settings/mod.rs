@@ -3,6 +3,7 @@
 
 mod authorities;
 mod guard;
+mod locations;
 mod resources;
 mod variables;
 
@@ -59,7 +60,7 @@ pub struct Settings {
     pub(crate) trusted: Trusted,
     /// Whether the cluster has two coordinators, of which one stands by.
     pub(crate) standby: bool,
-    cluster_id: String,
+    pub(crate) cluster_id: String,
     app_id: String,
     shard: u32,
     replica: syncline_replica::Options,

@@ -224,7 +224,9 @@ impl Connection {
     ) -> Result<bool, Error> {
         let head = (turn.live.epoch(), turn.live.forest.version());
         let seen = arrival.cookie.map(|cookie| (cookie.sequence.epoch, cookie.sequence.version));
-        let may_be_ahead = arrival.is_from_elsewhere || seen > Some(head);
+        // A cookie of our own epoch shows how far its client got, whoever it was issued to.
+        let is_comparable = !arrival.is_from_elsewhere || seen.is_some_and(|it| it.0 == head.0);
+        let may_be_ahead = !is_comparable || seen > Some(head);
         if !arrival.is_authorized || may_be_ahead && !self.caught_up(turn) {
             return Ok(false);
         }

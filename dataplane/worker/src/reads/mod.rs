@@ -163,6 +163,9 @@ async fn throttle(shared: &Shared, asked: &ReadRequest) -> Result<(), Problem> {
     if shared.draining.is_cancelled() {
         return Err(Problem::unavailable("This server is shutting down."));
     }
+    if shared.coordinator.terms.borrow().expired {
+        return Err(Problem::unavailable(crate::terms::EXPIRED));
+    }
     if shared.context.memory.is_full() {
         return Err(no_memory());
     }

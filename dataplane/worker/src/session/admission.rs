@@ -114,7 +114,7 @@ async fn inherit_from_zero_cache(
 }
 
 /// Stores the schema before a cookie is issued, since a client with a cookie never sends it again.
-/// If Postgres is away, the client is served anyway and the schema is stored later.
+/// If Postgres is away or far, the client is served anyway and the schema is stored later.
 async fn save_schema(shared: &Shared, schema: &Schema) {
     let Some(declared) = schema.declared.as_ref().filter(|_| !shared.schemas.is_saved(schema))
     else {
@@ -122,7 +122,10 @@ async fn save_schema(shared: &Shared, schema: &Schema) {
     };
     let catalog = shared.coordinator.heads.borrow().as_ref().map(|head| head.replica.catalog());
     if catalog.is_some_and(|catalog| Views::declared(&catalog, declared).is_ok()) {
-        let _ = timeout(SCHEMA_PATIENCE, shared.schemas.keep(schema)).await;
+        let saved = shared.schemas.keep(schema);
+        if !shared.coordinator.terms.borrow().is_far() {
+            let _ = timeout(SCHEMA_PATIENCE, saved).await;
+        }
     }
 }
 
@@ -139,6 +142,10 @@ async fn past(
     // Only a cookie issued to this user says what they held; another's would leak its deletes.
     if cookie.tag != shared.store.format.keys.cookie_tag(&cookie, &connect.group, identity) {
         return Past::Foreign(cookie);
+    }
+    let at = cookie.sequence;
+    if shared.coordinator.terms.borrow().is_ambiguous(at.epoch, at.version) {
+        return Past::Forgotten(cookie);
     }
     match shared.store.record(cookie.record, schema).await.filter(|_| cookie.schema == schema.hash)
     {

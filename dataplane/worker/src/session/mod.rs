@@ -153,7 +153,7 @@ async fn run(
 /// Holds back a poke that tells of the group's mutations until the user is known to own the group.
 async fn await_ownership(claim: &OwnershipClaim, poke: &Poke) -> Result<(), Error> {
     if poke.tells_of_mutations() {
-        return claim.granted().await;
+        return claim.granted_to_read().await;
     }
     claim.presume();
     Ok(())
@@ -185,12 +185,15 @@ async fn forward(session: &SessionHandle, mut requests: mpsc::Receiver<Box<Charg
     }
 }
 
-/// Waits for a drain, then for this connection's turn in it.
+/// Waits for a drain, or for the replica to expire, then for this connection's turn to leave.
 pub(crate) async fn drain(shared: &Shared) -> Error {
-    shared.draining.cancelled().await;
+    let why = tokio::select! {
+        () = shared.draining.cancelled() => "This server is shutting down.",
+        () = shared.coordinator.expired() => crate::terms::EXPIRED,
+    };
     let spread =
         Duration::from_secs_f64(shared.metrics.connections.get() as f64 / DRAINED_PER_SECOND);
     sleep(spread.min(LONGEST_DRAIN).mul_f64(rand::random())).await;
     let wait = Duration::from_millis(rand::random_range(50..400));
-    Error::retry(Kind::Rehome, "This server is shutting down.", wait)
+    Error::retry(Kind::Rehome, why, wait)
 }

@@ -50,10 +50,13 @@ pub(crate) async fn connect(
     Extension(address): Extension<ClientAddress>,
     mut request: Request,
 ) -> Response {
-    // The two exceptions, which have the gateway try another worker.
+    // The exceptions, which have the gateway try another worker.
     if shared.draining.is_cancelled() {
         return (StatusCode::SERVICE_UNAVAILABLE, "This server is shutting down.\n")
             .into_response();
+    }
+    if shared.coordinator.terms.borrow().expired {
+        return (StatusCode::SERVICE_UNAVAILABLE, crate::terms::EXPIRED).into_response();
     }
     if shared.context.memory.is_full() {
         shared.metrics.count_error(format!("{:?}", Kind::ServerOverloaded));
