@@ -10,6 +10,7 @@ import {
   ADMIN_PASSWORD,
   RawClient,
   SECRET,
+  allLabels,
   allTasks,
   eventually,
   ids,
@@ -60,6 +61,7 @@ describe('a read location', {concurrency: 3}, () => {
     const heal = far.wan.silence();
     await db.sql(`delete from tasks where id = 'a'`);
     const pending = client.mutate('addTask', {id: 'during'});
+    await eventually(async () => assert.deepEqual(await db.runs(), ['before', 'during']));
     await hasProblem(far.relay, 'home_unreachable');
     await until('the worker to say how stale it is', async () => (await serving(far.worker)).stale_seconds >= 5);
     await eventually(async () => assert.match(String((await serving(far.worker)).stale_reason), /relay/));
@@ -68,7 +70,7 @@ describe('a read location', {concurrency: 3}, () => {
     await until('the worker to stop serving', async () => !(await isReady(far.worker)));
     await until('the client to be told', () => client.proxy.received('error').some(it => /cut off/.test(it.message)));
     assert.equal((await read(far.worker.url, allTasks, app.signIn('ada'))).status, 503);
-    assert.deepEqual([await db.runs(), pending.outcome], [['before', 'during'], undefined]);
+    assert.equal(pending.outcome, undefined);
 
     // Restarts do not make the data younger.
     await Promise.all([far.relay.stop('SIGKILL'), far.worker.stop('SIGKILL')]);
@@ -92,6 +94,8 @@ describe('a read location', {concurrency: 3}, () => {
     const traveller = await connect(near);
     const tasks = await traveller.load(allTasks);
     await succeeds(traveller.mutate('addTask', {id: 'mine'}));
+    // This query's record is written after that of the group's owner.
+    await traveller.load(allLabels);
     traveller.proxy.offline();
     await recordIsStored(far.relay, traveller.proxy);
     await db.sql(`delete from tasks where id = 'a'`);
@@ -151,7 +155,7 @@ describe('a read location', {concurrency: 3}, () => {
     heal();
     await succeeds(pending);
 
-    const labels = await client.load(query(zql => zql.labels));
+    const labels = await client.load(allLabels);
     client.proxy.offline();
     await recordIsStored(coordinator, client.proxy);
     const back = client.mutate('addTask', {id: 'back'});

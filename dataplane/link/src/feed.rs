@@ -133,7 +133,9 @@ impl Feed {
         };
         note_abandoned(&self.terms, abandoned);
         let is_near = self.following.is_none() && matches!(follower, Follower::Worker);
-        if is_overdue && !is_near {
+        if let Some(state) = state.filter(|_| is_overdue && !is_near)
+            && !continues(&self.replica()?, state).await?
+        {
             // Only a history that is known to be current may displace another.
             peer.during(self.coordinator.refresh()).await??;
         }
@@ -142,8 +144,7 @@ impl Feed {
         let Some(state) = state.filter(|state| state.epoch >= replica.epoch()) else {
             return self.send_snapshot(replica, peer).await;
         };
-        let source = replica.clone();
-        if !blocking(move || state.is_continued_by(&source)).await? {
+        if !continues(&replica, state).await? {
             if is_overdue && !is_near {
                 let end = (state.epoch == replica.epoch()).then_some((state.epoch, state.version));
                 note_abandoned(&self.terms, end);
@@ -259,6 +260,11 @@ impl Feed {
         })
         .await
     }
+}
+
+async fn continues(replica: &Replica, state: ReplicaState) -> Result<bool, Error> {
+    let replica = replica.clone();
+    blocking(move || state.is_continued_by(&replica)).await
 }
 
 /// Opens the log after a position, if it reaches that.

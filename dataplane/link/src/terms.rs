@@ -77,12 +77,13 @@ impl TermsKeeper {
         let mut changes = self.terms.subscribe();
         let (mut saved, mut saved_at) = (Terms::default(), Instant::now());
         loop {
-            let behind_since = status.borrow().behind_since;
+            let FollowStatus { behind_since, confirmed_at, .. } = *status.borrow();
             self.judge(behind_since);
             let terms = *changes.borrow_and_update();
             let is_due = terms.is_far() && saved_at.elapsed() >= SAVE_INTERVAL;
             if terms != saved || is_due {
-                let age = behind_since.map(|since| since.elapsed()).unwrap_or_default();
+                let age =
+                    behind_since.or(confirmed_at).map(|since| since.elapsed()).unwrap_or_default();
                 let content = Saved { terms, fresh_at: SystemTime::now() - age };
                 let path = self.path.clone();
                 // A full disk is reported by the replica, and an older time errs on the safe side.
