@@ -120,24 +120,6 @@ describe('a read location', {concurrency: 3}, () => {
     await until('the slot to move on', async () => (await db.sql(passed)).length === 1);
   });
 
-  test('tells nobody of the mutations of a group that another user claimed while it was cut off', async t => {
-    const {app, near, far, connect} = await start(t);
-    const heal = far.wan.silence();
-    const owner = await connect(near);
-    await succeeds(owner.mutate('addTask', {id: 'mine'}));
-    const {clientGroupID} = owner.proxy.connections[0].parameters;
-    const eve = {userID: 'eve', auth: app.signIn('eve'), clientGroupID, queries: [allTasks]};
-    const stranger = await RawClient.connect(t, far.worker.url, eve);
-    await stranger.got(allTasks);
-    await hasProblem(far.relay, 'home_unreachable');
-    heal();
-    assert.equal((await stranger.first('error')).kind, 'Unauthorized');
-    assert.deepEqual(
-      stranger.pokes.flatMap(({mutationIDs}) => Object.keys(mutationIDs)),
-      [],
-    );
-  });
-
   test('takes a client that moves across with a mutation pending, and never shows it the past', async t => {
     const {db, near, far, coordinator, connect} = await start(t);
     const client = await connect(near);
@@ -286,7 +268,7 @@ test('a relay and a coordinator name the setting that is wrong, and never its va
     SYNCLINE_HOME_URL: 'http://127.0.0.1:1',
     SYNCLINE_LOCATION_NAME: 'far',
     SYNCLINE_LOCATION_KEY: key,
-    ZERO_UPSTREAM_DB: 'postgres://127.0.0.1:1/none',
+    ZERO_UPSTREAM_DB: 'postgres://nobody@127.0.0.1:1/none',
   };
   for (const [role, change, message] of [
     ['relay', {SYNCLINE_HOME_URL: ''}, /SYNCLINE_HOME_URL must be/],

@@ -70,10 +70,9 @@ async fn a_relay_that_the_log_has_left_behind_takes_a_snapshot() {
 
     relay.wan.point_at(None);
     is_cut_off(&mut worker, "").await;
-    while leader.replica.reader().unwrap().log_after(position).unwrap().is_some() {
-        leader.write(0..100, &format!("after {}", leader.replica.head()));
-        tokio::time::sleep(Duration::from_millis(100)).await;
-    }
+    (0..3).for_each(|round| _ = leader.write(0..100, &format!("round {round}")));
+    leader.replica.trim().unwrap();
+    assert!(leader.replica.reader().unwrap().log_after(position).unwrap().is_none());
     relay.wan.point_at(Some(leader.address));
     worker.equals(&leader).await;
     assert!(!worker.head().replica.is(&first));
