@@ -7,8 +7,8 @@ use crate::billing::{allowance, budget, sync};
 use crate::jobs::Dispatcher;
 use crate::tasks::Task;
 use crate::{
-    Api, Error, alerts, charts, clusters, deletion, domains, ledger, mail, releases, signing,
-    webhooks,
+    Api, Error, alerts, charts, clusters, deletion, domains, journal, ledger, mail, releases,
+    signing, webhooks,
 };
 
 const QUEUE_INTERVAL: Duration = Duration::from_millis(500);
@@ -53,6 +53,12 @@ pub fn tasks(api: &Api) -> Result<Vec<Task>, Error> {
             "Alerts when a location stops reporting",
             HOUSEKEEPING_INTERVAL,
             move |api| silence.clone().check(api),
+        ),
+        Task::new(
+            "journal",
+            "Sends changes of access to the regions",
+            QUEUE_INTERVAL,
+            async |api| journal::announce(&api).await,
         ),
         Task::new("budgets", "Compares bills with budgets", QUEUE_INTERVAL, async |api| {
             budget::review_next(&api).await
@@ -136,5 +142,6 @@ async fn delete_expired(api: Api) -> Result<(), Error> {
     for statement in EXPIRED {
         sqlx::query(statement).execute(&api.db).await?;
     }
+    journal::forget_old(&api.db).await?;
     Ok(ledger::forget_old_processes(&api.db).await?)
 }

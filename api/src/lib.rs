@@ -73,13 +73,15 @@ pub mod signing;
 pub mod webhooks;
 
 pub mod accounts;
-pub mod agents;
 mod alerts;
 pub mod api_keys;
 pub mod deletion;
 pub mod history;
 
+mod journal;
 pub mod members;
+
+pub mod agents;
 
 // Wiring.
 mod background;
@@ -119,8 +121,10 @@ impl Api {
             wakeups,
             work: TaskTracker::new(),
             stop,
+            caught_up: CancellationToken::new(),
         }));
         signing::ensure_key(&api).await?;
+        journal::admit_people(&api).await?;
         Ok(api)
     }
 
@@ -130,9 +134,11 @@ impl Api {
         Ok(())
     }
 
-    /// Looks for silent locations and runs the housekeeping tasks once, without their timers.
+    /// Looks for silent locations, announces the journal's changes and runs the housekeeping tasks
+    /// once, without their timers.
     pub async fn sweep(&self) -> Result<(), Error> {
         alerts::notice_silent_locations(self).await?;
+        journal::announce(self).await?;
         for task in background::housekeeping() {
             task.run_once(self).await?;
         }

@@ -27,6 +27,8 @@ pub struct Shared {
     pub(crate) work: TaskTracker,
     /// Cancelled at shutdown, to end background work and answer waiting polls.
     pub(crate) stop: CancellationToken,
+    /// Cancelled once a region has had its chance to say that the database was restored.
+    pub(crate) caught_up: CancellationToken,
 }
 
 impl Deref for Api {

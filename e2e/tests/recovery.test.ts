@@ -33,8 +33,10 @@ test('the control plane is restored from a backup', async t => {
     return {db, app, id: (await org.createCluster(name, {db, app})).id as string};
   };
   const [changed, deleted] = await Promise.all([create('changed'), create('deleted')]);
+  const leaked = (await org.request('POST', 'api-keys', {name: 'leaked', role: 'admin'})).body;
   const restore = await backUp(t, databaseUrl(folder));
 
+  assert.equal((await org.request('DELETE', `api-keys/${leaked.id}`)).status, 204);
   const [created, unwanted] = await Promise.all([create('created'), create('unwanted')]);
   const key = `${SECRET}-rotated`;
   assert.equal((await org.request('PATCH', 'clusters/changed', {mutate_api_key: key, force: true})).status, 200);
@@ -72,11 +74,12 @@ test('the control plane is restored from a backup', async t => {
     'deleted acme/deleted',
   ];
 
-  await t.test('its location holds what it has, and old sessions are over', async () => {
+  await t.test('its location holds what it has, and old sessions and revoked keys are over', async () => {
     service = await startService(t, folder);
     await service.process.printed(/a location is ahead of the database/);
     await eventually(async () => assert.deepEqual(await differences(), ALL));
     assert.equal((await service.call('GET', '/v1/me', org.token)).status, 401);
+    assert.equal((await service.call('GET', '/v1/orgs/acme', leaked.token)).status, 401);
   });
 
   await t.test('it goes on holding after a restart, and its clusters serve', async () => {
@@ -125,7 +128,8 @@ test('the control plane is restored from a backup', async t => {
     assert.deepEqual(nodes(), before);
     assert.deepEqual(await deleted.db.slots(), []);
     const kept = ['syncline-receipt', ...[changed, created].map(({id}) => `syncline-record-${id}`)];
-    assert.deepEqual(readdirSync(join(folder, 'records')).sort(), kept.sort());
+    const files = readdirSync(join(folder, 'records')).filter(name => !name.startsWith('syncline-journal-'));
+    assert.deepEqual(files.sort(), kept.sort());
   });
 });
 

@@ -93,10 +93,22 @@ pub struct Record {
     pub sealed: String,
 }
 
+/// An encrypted part of the control plane's journal, which says whose access has changed lately. The
+/// service's own locations keep the newest of each number, and hand them back after a restore.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct JournalPage {
+    pub number: i32,
+    /// While this stays the same, so does the content.
+    pub digest: String,
+    pub sealed: String,
+}
+
 /// One part of what a location has, for a control plane that is behind it.
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct Inventory {
     pub receipt: Receipt,
+    #[serde(default)]
+    pub journal: Vec<JournalPage>,
     pub records: Vec<Record>,
     /// In the last part only: every cluster that it has a record of.
     pub clusters: Option<Vec<ClusterId>>,
@@ -113,6 +125,7 @@ pub struct DesiredState {
     pub inquiries: Vec<Inquiry>,
     /// The clusters' records. A cluster that is held comes without one.
     pub records: Vec<Record>,
+    pub journal: Vec<JournalPage>,
     /// Left out when nothing has changed.
     pub receipt: Option<Receipt>,
     /// The control plane is behind the agent's receipt. It sends nothing until it has an

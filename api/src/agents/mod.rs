@@ -21,7 +21,7 @@ pub use identity::{Agent, enrol};
 use crate::recovery::comparison;
 use crate::recovery::snapshot::{self, Snapshot};
 use crate::wakeups::Wakeup;
-use crate::{Api, Error, charts, clusters, events, inquiries, ledger, signing, statuses};
+use crate::{Api, Error, charts, clusters, events, inquiries, journal, ledger, signing, statuses};
 
 const CLUSTERS_PER_REPLY: usize = 500;
 const MAX_REPORTED_CLUSTERS: usize = 1000;
@@ -59,7 +59,7 @@ async fn changes(
     (after, upto): (i64, i64),
 ) -> Result<DesiredState, Error> {
     let location = agent.location;
-    let now = store::mark_delivered(&api.db, agent, upto).await?;
+    let now = store::mark_delivered(&api.db, agent, (after, upto)).await?;
     let rows = snapshot::changed(api, location, (after, upto), CLUSTERS_PER_REPLY).await?;
     let revision = rows.get(CLUSTERS_PER_REPLY - 1).map_or(upto, |last| last.revision);
     // A deletion must finish even without its secrets. The location then reports what it could not
@@ -77,6 +77,7 @@ async fn changes(
         admin_jwks: Some(jwks),
         inquiries: inquiries::waiting(api, location, after, revision).await?,
         records: rows.iter().map(|row| row.seal(api)).collect::<Result<_, _>>()?,
+        journal: journal::pages(api, location, (after, revision)).await?,
         receipt: Some(Receipt { location, revision: upto, complete_at }),
         held: false,
     })
@@ -93,7 +94,8 @@ fn lacks_secrets(cluster: Snapshot) -> (ClusterId, ClusterStatus) {
 /// Takes what a location has, after a restore. Returns its receipt from here on.
 pub async fn take_inventory(api: &Api, agent: &Agent, part: Inventory) -> Result<Receipt, Error> {
     api.rate_limits.admit_report(agent.location)?;
-    comparison::compare(api, agent.location, part).await
+    let is_readable = journal::restore(api, &part.journal).await?;
+    comparison::compare(api, agent.location, part, is_readable).await
 }
 
 /// Stores an agent's statuses and events. It is idempotent, and ignores other locations' clusters.

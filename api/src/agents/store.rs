@@ -42,12 +42,14 @@ pub async fn revisions(db: &PgPool, agent: &Agent) -> Result<Option<(i64, i64)>>
 }
 
 /// Notes that a revision is about to be sent, and returns the time in microseconds since 1970.
-pub async fn mark_delivered(db: &PgPool, agent: &Agent, revision: i64) -> Result<i64> {
+pub async fn mark_delivered(db: &PgPool, agent: &Agent, (after, upto): (i64, i64)) -> Result<i64> {
     let update = query_scalar(
-        "WITH noted AS (UPDATE locations SET delivered = $2 WHERE id = $1 AND delivered < $2)
+        "WITH noted AS (
+             UPDATE locations SET delivered = greatest(delivered, $3), agreed_at = now()
+             WHERE id = $1 AND (delivered < $3 OR $2 = 0))
          SELECT (extract(epoch FROM now()) * 1000000)::bigint",
     );
-    update.bind(agent.location).bind(revision).fetch_one(db).await
+    update.bind(agent.location).bind(after).bind(upto).fetch_one(db).await
 }
 
 /// Records a report. A new URL that waited for the location takes over once it is served.

@@ -14,6 +14,7 @@ use crate::access::Idempotency;
 use crate::{Api, Error, request_id, token};
 
 const REQUEST_ID: &str = "x-request-id";
+const AGENT_ROUTES: &str = "/v1/agent/";
 const MAX_REQUEST_ID_BYTES: usize = 64;
 const MAX_IDEMPOTENCY_KEY_BYTES: usize = 255;
 
@@ -44,8 +45,12 @@ pub async fn admit_or(
     // Log the route's template, because a path or a query may hold an address or a code.
     let route = request.extensions().get::<MatchedPath>().map_or("", MatchedPath::as_str);
     let span = tracing::error_span!("request", %id, method = %request.method(), route);
+    let is_agent = route.starts_with(AGENT_ROUTES);
 
     let respond = async {
+        if !is_agent {
+            api.caught_up.cancelled().await;
+        }
         let response = match api.rate_limits.admit_client(client.0) {
             Ok(()) => next.run(request).await,
             Err(refusal) => refuse(refusal),

@@ -8,7 +8,7 @@ use serde_json::json;
 use sqlx::PgConnection;
 pub use syncline_model::rest::orgs::{NewOrg, Org, OrgChange};
 
-pub(crate) use suspension::set_suspension;
+pub(crate) use suspension::{BY_STAFF, set_suspension};
 pub use suspension::{Suspension, suspend};
 
 use crate::access::{Caller, OrgId, Role};

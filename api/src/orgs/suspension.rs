@@ -12,7 +12,7 @@ use crate::mailer::Mail;
 use crate::{Api, Error, mail, names, revisions};
 
 const MAX_REASON_CHARS: usize = 500;
-const BY_STAFF: &str = "staff";
+pub(crate) const BY_STAFF: &str = "staff";
 
 /// Suspends an organisation on the staff's behalf, or with `None` lifts their suspension.
 pub async fn suspend(

@@ -21,8 +21,13 @@ pub fn is_ahead(receipt: &Receipt, location: i64, delivered: i64) -> bool {
 
 /// Takes one part of a location's inventory. The last part ends the location's hold, and leaves
 /// only the clusters that differ held. Any part may be repeated.
-pub async fn compare(api: &Api, location: i64, inventory: Inventory) -> Result<Receipt, Error> {
-    let Inventory { receipt, records, clusters } = inventory;
+pub async fn compare(
+    api: &Api,
+    location: i64,
+    inventory: Inventory,
+    has_read_journal: bool,
+) -> Result<Receipt, Error> {
+    let Inventory { receipt, records, clusters, .. } = inventory;
     if receipt.revision > MAX_REVISION {
         return Err(Error::invalid("receipt.revision", "give the receipt as it was sent"));
     }
@@ -31,7 +36,7 @@ pub async fn compare(api: &Api, location: i64, inventory: Inventory) -> Result<R
     if !is_ahead(&receipt, location, delivered) {
         return Ok(receipt);
     }
-    if !compare_records(api, &mut tx, (location, delivered), &records).await? {
+    if !has_read_journal || !compare_records(api, &mut tx, (location, delivered), &records).await? {
         store::set_hold_reason(&mut tx, location, UNREADABLE).await?;
         alert_staff(api, &mut tx).await?;
         tx.commit().await?;

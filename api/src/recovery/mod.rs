@@ -146,6 +146,10 @@ pub async fn decide(api: &Api, caller: &Caller, id: i64, decision: Decision) -> 
             let why = "The backup has no such cluster to revert to. Adopt it or remove it.";
             return Err(Error::Conflict(why.into()));
         }
+        (Decision::Revert, _) if store::is_deleted(&mut change.tx, &cluster.org).await? => {
+            let why = "Its organisation was deleted after the backup. Remove the cluster.";
+            return Err(Error::Conflict(why.into()));
+        }
         (Decision::Revert, _) => {
             let message = "It was returned to the settings in the service's backup.";
             resume(&mut change.tx, &versions, message).await?;

@@ -200,6 +200,12 @@ pub async fn find_org(db: impl PgExecutor<'_>, org: &Org) -> Result<Option<OrgId
     select.bind(org.id).bind(org.created_at.to_string()).fetch_optional(db).await
 }
 
+pub async fn is_deleted(tx: &mut PgConnection, org: &Org) -> Result<bool> {
+    let select =
+        query_scalar("SELECT EXISTS (SELECT FROM orgs WHERE id = $1 AND deleted_at IS NOT NULL)");
+    select.bind(org.id).fetch_one(tx).await
+}
+
 /// Writes what a snapshot has beside its settings.
 pub async fn restore_row(tx: &mut PgConnection, theirs: &Snapshot) -> Result<()> {
     query(

@@ -11,6 +11,7 @@ mod fuzz;
 mod habits;
 mod harness;
 mod insights;
+mod journal;
 mod keys;
 mod layers;
 mod ledger;

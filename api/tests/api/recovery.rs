@@ -12,16 +12,18 @@ use crate::ledger::measure;
 const RECOVERY: &str = "/v1/staff/recovery";
 
 /// A location that keeps what an agent keeps, and obeys at once.
-struct Location {
+pub struct Location {
     agent: Agent,
     receipt: Value,
     records: BTreeMap<String, Value>,
+    pub journal: BTreeMap<String, Value>,
     running: BTreeMap<String, Value>,
 }
 
 impl Location {
-    fn new(agent: Agent) -> Self {
-        Self { agent, receipt: Value::Null, records: BTreeMap::new(), running: BTreeMap::new() }
+    pub fn new(agent: Agent) -> Self {
+        let [records, journal, running] = Default::default();
+        Self { agent, receipt: Value::Null, records, journal, running }
     }
 
     async fn poll(&self, world: &World) -> Value {
@@ -36,12 +38,15 @@ impl Location {
 
     async fn send_inventory(&self, world: &World) -> (u16, Value) {
         let (clusters, records): (Vec<_>, Vec<_>) = self.records.iter().unzip();
-        let body = json!({"receipt": self.receipt, "records": records, "clusters": clusters});
+        let journal: Vec<_> = self.journal.values().collect();
+        let body = json!({
+            "receipt": self.receipt, "journal": journal, "records": records, "clusters": clusters,
+        });
         world.server.call("POST", "/v1/agent/inventory", &self.agent.token(), body).await
     }
 
     /// Catches up, and returns whether the control plane was behind.
-    async fn sync(&mut self, world: &World) -> bool {
+    pub async fn sync(&mut self, world: &World) -> bool {
         let mut state = self.poll(world).await;
         let was_held = state["held"] == true;
         if was_held {
@@ -54,6 +59,9 @@ impl Location {
         self.receipt = state["receipt"].clone();
         for record in state["records"].as_array().unwrap() {
             self.records.insert(text(&record["cluster"]), record.clone());
+        }
+        for page in state["journal"].as_array().unwrap() {
+            self.journal.insert(page["number"].to_string(), page.clone());
         }
         for cluster in state["clusters"].as_array().unwrap() {
             let id = text(&cluster["id"]);
@@ -76,7 +84,7 @@ impl Location {
     }
 }
 
-async fn start() -> (World, Location) {
+pub async fn start() -> (World, Location) {
     let mut world = World::new().await;
     let agent = std::mem::replace(&mut world.agent, Agent::new());
     (world, Location::new(agent))
@@ -86,17 +94,17 @@ fn dump_file(world: &World) -> String {
     format!("--file={}", world.postgres.data_dir().join("backup.sql").display())
 }
 
-fn back_up(world: &World) {
+pub fn back_up(world: &World) {
     world.run("pg_dump", &["--clean", "--if-exists", &dump_file(world)]);
 }
 
-async fn restore(world: &mut World) {
+pub async fn restore(world: &mut World) {
     world.server.api.close().await;
     world.run("psql", &["-X", "--set=ON_ERROR_STOP=1", &dump_file(world)]);
     world.server = world.copy(|_| {}).await;
 }
 
-async fn as_staff(world: &World, method: &str, path: &str, body: Value) -> (u16, Value) {
+pub async fn as_staff(world: &World, method: &str, path: &str, body: Value) -> (u16, Value) {
     world.server.call(method, path, &world.server.staff().await, body).await
 }
 
@@ -108,7 +116,7 @@ async fn listed(world: &World) -> Vec<Value> {
 }
 
 /// Each difference as its kind, its name and its fields.
-async fn differences(world: &World) -> Vec<String> {
+pub async fn differences(world: &World) -> Vec<String> {
     let words = |it: &Value| {
         let fields = it["fields"].as_array().unwrap().iter();
         [&it["kind"], &it["name"]].into_iter().chain(fields).map(text).collect::<Vec<_>>().join(" ")
@@ -116,7 +124,7 @@ async fn differences(world: &World) -> Vec<String> {
     listed(world).await.iter().map(words).collect()
 }
 
-async fn decide(
+pub async fn decide(
     world: &World,
     verb: &str,
     (kind, name): (&str, &str),

@@ -6,6 +6,7 @@ mod measurements;
 mod memory;
 mod outbox;
 
+use std::mem::take;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -150,7 +151,8 @@ async fn read_desired(
     let receipt = memory.lock().await.receipt();
     let mut state = control.desired(&Poll::new(after, receipt)).await?;
     if !state.held {
-        memory.lock().await.note(std::mem::take(&mut state.records), state.receipt).await;
+        let (records, journal) = (take(&mut state.records), take(&mut state.journal));
+        memory.lock().await.note(records, journal, state.receipt).await;
         return Ok(state);
     }
     tracing::warn!("the control plane lacks changes that this location has; clusters are held");

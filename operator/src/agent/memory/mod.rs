@@ -1,12 +1,12 @@
 //! What a location keeps in case the control plane is restored from a backup: the receipt for what
-//! it last heard, and the encrypted record of each cluster.
+//! it last heard, the encrypted record of each cluster, and in a region the journal's pages.
 
 mod store;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use backon::BackoffBuilder;
-use syncline_model::agent::{Inventory, Receipt, Record};
+use syncline_model::agent::{Inventory, JournalPage, Receipt, Record};
 use syncline_model::cluster::ClusterId;
 
 pub use store::MemoryStore;
@@ -16,6 +16,7 @@ use store::Error;
 
 const RECEIPT: &str = "syncline-receipt";
 const RECORD_PREFIX: &str = "syncline-record-";
+const PAGE_PREFIX: &str = "syncline-journal-";
 /// The size at which a part of the inventory ends, which is a quarter of what a request may hold.
 const PART_BYTES: usize = 256 * 1024;
 
@@ -24,9 +25,16 @@ pub struct Memory {
     store: MemoryStore,
     receipt: Option<Receipt>,
     records: BTreeMap<ClusterId, Record>,
+    journal: BTreeMap<i32, JournalPage>,
     stored_receipt: Option<Receipt>,
-    /// The clusters whose records the store has yet to write or delete.
-    unsaved: BTreeSet<ClusterId>,
+    /// What the store has yet to write or delete.
+    unsaved: BTreeSet<Item>,
+}
+
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum Item {
+    Page(i32),
+    Record(ClusterId),
 }
 
 impl Memory {
@@ -40,34 +48,48 @@ impl Memory {
             }
             tokio::time::sleep(delays.next().unwrap_or_default()).await;
         };
-        let (mut receipt, mut records) = (None, BTreeMap::new());
+        let (mut receipt, mut records, mut journal) = (None, BTreeMap::new(), BTreeMap::new());
         for (name, text) in entries {
             let outcome = match name.as_str() {
                 RECEIPT => serde_json::from_slice(&text).map(|read| receipt = Some(read)),
                 _ if name.starts_with(RECORD_PREFIX) => serde_json::from_slice(&text)
                     .map(|record: Record| drop(records.insert(record.cluster.clone(), record))),
+                _ if name.starts_with(PAGE_PREFIX) => serde_json::from_slice(&text)
+                    .map(|page: JournalPage| drop(journal.insert(page.number, page))),
                 _ => Ok(()),
             };
             if outcome.is_err() {
                 tracing::warn!(name, "this is damaged, and the control plane will send it again");
             }
         }
-        Self { store, receipt, records, stored_receipt: receipt, unsaved: BTreeSet::new() }
+        Self { store, receipt, records, journal, stored_receipt: receipt, unsaved: BTreeSet::new() }
     }
 
     pub fn receipt(&self) -> Option<Receipt> {
         self.receipt
     }
 
-    /// Keeps a reply's records, and its receipt if any of them is new. Other replies lose nothing
+    /// Keeps a reply's records and pages, and its receipt if any of them is new. Other replies lose nothing
     /// in a restore, so they cost no write.
-    pub async fn note(&mut self, records: Vec<Record>, receipt: Option<Receipt>) {
+    pub async fn note(
+        &mut self,
+        records: Vec<Record>,
+        pages: Vec<JournalPage>,
+        receipt: Option<Receipt>,
+    ) {
+        for page in pages {
+            if self.journal.get(&page.number).is_none_or(|kept| kept.digest != page.digest) {
+                self.receipt = receipt.or(self.receipt);
+                self.unsaved.insert(Item::Page(page.number));
+                self.journal.insert(page.number, page);
+            }
+        }
         for record in records {
             let is_same =
                 |kept: &Record| kept.revision == record.revision && kept.key == record.key;
             if !self.records.get(&record.cluster).is_some_and(is_same) {
                 self.receipt = receipt.or(self.receipt);
-                self.unsaved.insert(record.cluster.clone());
+                self.unsaved.insert(Item::Record(record.cluster.clone()));
                 self.records.insert(record.cluster.clone(), record);
             }
         }
@@ -82,7 +104,7 @@ impl Memory {
     /// Drops the record of a cluster that has been removed.
     pub async fn forget(&mut self, cluster: &ClusterId) {
         if self.records.remove(cluster).is_some() {
-            self.unsaved.insert(cluster.clone());
+            self.unsaved.insert(Item::Record(cluster.clone()));
             self.save().await;
         }
     }
@@ -90,17 +112,13 @@ impl Memory {
     /// All that it has, in parts that each fit in a request. It is empty without a receipt.
     pub fn inventory(&self) -> Vec<Inventory> {
         let Some(receipt) = self.receipt else { return Vec::new() };
-        let (mut parts, mut bytes) = (Vec::<Inventory>::new(), PART_BYTES);
-        for record in self.records.values() {
-            if bytes >= PART_BYTES {
-                parts.push(Inventory { receipt, records: Vec::new(), clusters: None });
-                bytes = 0;
-            }
-            bytes += record.sealed.len();
-            parts.last_mut().into_iter().for_each(|part| part.records.push(record.clone()));
-        }
-        let clusters = Some(self.records.keys().cloned().collect());
-        parts.push(Inventory { receipt, records: Vec::new(), clusters });
+        let empty =
+            || Inventory { receipt, journal: Vec::new(), records: Vec::new(), clusters: None };
+        let journal = in_parts(self.journal.values(), |page| page.sealed.len());
+        let records = in_parts(self.records.values(), |record| record.sealed.len());
+        let mut parts: Vec<_> = journal.map(|journal| Inventory { journal, ..empty() }).collect();
+        parts.extend(records.map(|records| Inventory { records, ..empty() }));
+        parts.push(Inventory { clusters: Some(self.records.keys().cloned().collect()), ..empty() });
         parts
     }
 
@@ -112,10 +130,19 @@ impl Memory {
 
     /// The receipt comes last, because it vouches for the records.
     async fn try_to_save(&mut self) -> Result<(), Error> {
-        while let Some(cluster) = self.unsaved.first() {
-            let name = format!("{RECORD_PREFIX}{cluster}");
-            match self.records.get(cluster) {
-                Some(record) => self.store.write(&name, serde_json::to_string(record)?).await?,
+        while let Some(item) = self.unsaved.first() {
+            let (name, text) = match item {
+                Item::Page(number) => (
+                    format!("{PAGE_PREFIX}{number}"),
+                    self.journal.get(number).map(serde_json::to_string),
+                ),
+                Item::Record(id) => (
+                    format!("{RECORD_PREFIX}{id}"),
+                    self.records.get(id).map(serde_json::to_string),
+                ),
+            };
+            match text {
+                Some(text) => self.store.write(&name, text?).await?,
                 None => self.store.remove(&name).await?,
             }
             self.unsaved.pop_first();
@@ -126,6 +153,23 @@ impl Memory {
         }
         Ok(())
     }
+}
+
+/// Groups items, and ends a group once it has [`PART_BYTES`].
+fn in_parts<'a, T: Clone + 'a>(
+    items: impl Iterator<Item = &'a T>,
+    size: fn(&T) -> usize,
+) -> impl Iterator<Item = Vec<T>> {
+    let (mut parts, mut bytes) = (Vec::<Vec<T>>::new(), PART_BYTES);
+    for item in items {
+        if bytes >= PART_BYTES {
+            parts.push(Vec::new());
+            bytes = 0;
+        }
+        bytes += size(item);
+        parts.last_mut().into_iter().for_each(|part| part.push(item.clone()));
+    }
+    parts.into_iter()
 }
 
 #[cfg(test)]
@@ -151,8 +195,10 @@ mod tests {
     async fn the_next_agent_has_the_records_and_the_receipt_of_the_last_change() {
         let dir = tempfile::tempdir().unwrap();
         let mut first = load(dir.path()).await;
-        first.note(["a", "b", "c", "d"].map(|id| record(id, 2)).into(), receipt(2)).await;
-        first.note(vec![record("a", 2)], receipt(3)).await;
+        first
+            .note(["a", "b", "c", "d"].map(|id| record(id, 2)).into(), Vec::new(), receipt(2))
+            .await;
+        first.note(vec![record("a", 2)], Vec::new(), receipt(3)).await;
         first.forget(&record("b", 2).cluster).await;
         std::fs::write(dir.path().join("syncline-record-e"), "{").unwrap();
 
@@ -169,12 +215,12 @@ mod tests {
         let mut memory = load(dir.path()).await;
         let obstacle = dir.path().join("syncline-record-a");
         std::fs::create_dir(&obstacle).unwrap();
-        memory.note(vec![record("a", 2)], receipt(2)).await;
+        memory.note(vec![record("a", 2)], Vec::new(), receipt(2)).await;
         assert_eq!(memory.receipt(), receipt(2));
         assert!(!dir.path().join(RECEIPT).exists());
 
         std::fs::remove_dir(obstacle).unwrap();
-        memory.note(Vec::new(), None).await;
+        memory.note(Vec::new(), Vec::new(), None).await;
         assert_eq!(load(dir.path()).await.inventory()[0].records, [record("a", 2)]);
     }
 }
