@@ -15,7 +15,7 @@ use syncline_replica::Replica;
 use tokio::sync::{mpsc, oneshot, watch};
 
 pub use followers::{Duty, Followers, Mark, Standby};
-pub use standby::StandbyEnd;
+pub use standby::{Contact, StandbyEnd};
 pub use terms::Terms;
 
 /// The newest version that clients may see.

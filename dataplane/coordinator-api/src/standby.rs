@@ -14,7 +14,15 @@ pub struct StandbyEnd {
     pub replica: Option<Replica>,
     /// Chooses the folder for a snapshot.
     pub new_folder: Box<dyn Fn() -> Result<PathBuf> + Send + Sync>,
-    /// Why the active coordinator is not being followed, or `None` while it is.
-    pub trouble: watch::Sender<Option<String>>,
+    pub contact: watch::Sender<Contact>,
     pub stop: CancellationToken,
+}
+
+/// Whether a standby follows the active coordinator.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Contact {
+    Untried,
+    Following,
+    /// It does not, for this reason.
+    Lost(String),
 }

@@ -39,8 +39,11 @@ pub fn folder_for_snapshot(config: &Config) -> Result<PathBuf> {
 }
 
 fn next_number(config: &Config, after: u64) -> Result<u64> {
-    let clock = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64;
-    Ok(epochs(config)?.into_iter().fold(clock.max(after), u64::max).saturating_add(1))
+    Ok(epochs(config)?.into_iter().fold(clock_millis().max(after), u64::max).saturating_add(1))
+}
+
+pub fn clock_millis() -> u64 {
+    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64
 }
 
 fn folder(config: &Config, epoch: u64) -> PathBuf {

@@ -4,7 +4,7 @@
 use std::time::{Duration, Instant};
 
 use backon::BackoffBuilder;
-use syncline_coordinator_api::{Mark, StandbyEnd};
+use syncline_coordinator_api::{Contact, Mark, StandbyEnd};
 use syncline_replica::{Download, Options, Replayer, Replica};
 use syncline_resume::Records;
 use tokio::time::sleep;
@@ -22,7 +22,7 @@ pub async fn stand_by(config: FollowConfig, records: Records, end: StandbyEnd) -
     let client = match Client::new(&config, Default::default()) {
         Ok(client) => client,
         Err(error) => {
-            end.trouble.send_replace(Some(error.to_string()));
+            end.contact.send_replace(Contact::Lost(error.to_string()));
             return end.replica;
         }
     };
@@ -31,12 +31,12 @@ pub async fn stand_by(config: FollowConfig, records: Records, end: StandbyEnd) -
     loop {
         let started = Instant::now();
         let outcome = standby.attempt().await;
-        let StandbyEnd { replica, trouble, stop, .. } = &mut standby.end;
+        let StandbyEnd { replica, contact, stop, .. } = &mut standby.end;
         if stop.is_cancelled() {
             return replica.take();
         }
         let Err(error) = outcome else { continue };
-        if trouble.send_replace(Some(error.to_string())).is_none()
+        if contact.send_replace(Contact::Lost(error.to_string())) == Contact::Following
             && started.elapsed() > STEADY_TIME
         {
             (delays, snapshot_delays) = (BACKOFF.build(), SNAPSHOT_BACKOFF.build());
@@ -77,7 +77,7 @@ impl Standby {
 
     async fn download(&mut self, size: u64, mut replies: Replies) -> Result<(), LinkError> {
         tracing::info!(size, "downloading a snapshot");
-        self.end.trouble.send_replace(None);
+        self.end.contact.send_replace(Contact::Following);
         self.discard();
         let (folder, options) = ((self.end.new_folder)()?, self.options.clone());
         let download =
@@ -89,7 +89,7 @@ impl Standby {
     async fn replay(&mut self, replica: Replica, mut replies: Replies) -> Result<(), LinkError> {
         let logged = replica.clone();
         blocking(move || logged.keep_log()).await?;
-        self.end.trouble.send_replace(None);
+        self.end.contact.send_replace(Contact::Following);
         let _mirror = mirror::start(&self.client, &self.records, mirror::Start::Afresh);
         let mut replayer = Replayer::new(replica.clone());
         while let Some(log) = self.end.stop.run_until_cancelled(replies.log()).await {

@@ -72,22 +72,14 @@ pub fn next_step(
     proven: Option<&Release>,
 ) -> Step {
     let workers: Vec<&Node> = nodes.iter().filter(|node| node.role == Role::Worker).collect();
-    let at = |ordinal| nodes.iter().find(|it| it.is(Role::Coordinator, ordinal) && !it.leaving);
     let has_outdated = workers.iter().any(|worker| !worker.current);
-    let has_failed_over = at(1 - coordinator)
-        .is_some_and(|it| it.failover().is_some() && it.is_active())
-        && !at(coordinator).is_some_and(Node::is_active);
-    let coordinator = if has_failed_over { 1 - coordinator } else { coordinator };
-    let hand_over = at(1 - coordinator).is_some_and(|next| {
-        let is_superseded = |main: &Node| !main.current && !has_outdated && next.ready && !on_trial;
-        next.current && at(coordinator).is_none_or(is_superseded)
-    });
-    let coordinator = if hand_over { 1 - coordinator } else { coordinator };
-    let (main, other) = (at(coordinator), at(1 - coordinator));
+    let coordinator = main_coordinator(coordinator, nodes, !has_outdated && !on_trial);
+    let (main, other) =
+        (coordinator_at(nodes, coordinator), coordinator_at(nodes, 1 - coordinator));
     let is_one_format =
         main.and_then(Node::link).is_some_and(|link| other.and_then(Node::link) == Some(link));
     // With a standby there is always a second coordinator, which alone is no sign of a rebuild.
-    let wants_format = workers.iter().any(|it| it.current && suits(it, main) == Some(false));
+    let wants_format = wants_another_format(main, &workers);
     let is_pair =
         standby && (is_one_format || other.is_none_or(|it| it.link().is_none()) && !wants_format);
     let rebuilding = !is_pair && needs_both(main, other, &workers);
@@ -124,6 +116,24 @@ pub fn next_step(
         sole_worker: sole.map(|sole| sole.ordinal),
         fallback,
     }
+}
+
+/// The ordinal that the cluster depends on from now. That passes to the other coordinator when it has
+/// taken over, or when it is up to date and the workers are done with the former.
+fn main_coordinator(former: u32, nodes: &[Node], workers_are_done: bool) -> u32 {
+    let at = |ordinal| coordinator_at(nodes, ordinal);
+    let has_failed_over = at(1 - former)
+        .is_some_and(|it| it.failover().is_some() && it.is_active())
+        && !at(former).is_some_and(Node::is_active);
+    let main = if has_failed_over { 1 - former } else { former };
+    let hands_over = at(1 - main).is_some_and(|next| {
+        next.current && at(main).is_none_or(|main| !main.current && workers_are_done && next.ready)
+    });
+    if hands_over { 1 - main } else { main }
+}
+
+fn coordinator_at(nodes: &[Node], ordinal: u32) -> Option<&Node> {
+    nodes.iter().find(|it| it.is(Role::Coordinator, ordinal) && !it.leaving)
 }
 
 /// One of the cluster's own workers that takes clients, if no other that stays does.
@@ -179,12 +189,18 @@ fn roll_workers<'a>(
 /// Whether some worker depends, or is about to, on a coordinator of another format than `main`'s.
 fn needs_both(main: Option<&Node>, other: Option<&Node>, workers: &[&Node]) -> bool {
     let is_outdated = main.is_some_and(|main| !main.current);
-    let suits = |worker| suits(worker, main);
     match other {
-        None => is_outdated && workers.iter().any(|it| it.current && suits(it) == Some(false)),
+        None => is_outdated && wants_another_format(main, workers),
         Some(other) if other.current => is_outdated,
-        Some(_) => workers.iter().any(|it| !it.current && it.ready && suits(it) != Some(true)),
+        Some(_) => {
+            workers.iter().any(|it| !it.current && it.ready && suits(it, main) != Some(true))
+        }
     }
+}
+
+/// Whether a worker that is up to date cannot follow this coordinator.
+fn wants_another_format(main: Option<&Node>, workers: &[&Node]) -> bool {
+    workers.iter().any(|it| it.current && suits(it, main) == Some(false))
 }
 
 /// Whether a worker has a coordinator's format, if both have said.

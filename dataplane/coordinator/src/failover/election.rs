@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant};
 
+use syncline_coordinator_api::Contact;
 use syncline_upstream::app_tables::coordinators::{Record, Register};
 use syncline_upstream::{app_tables, connect};
 use tokio::sync::watch;
@@ -56,14 +57,14 @@ impl<'a> Election<'a> {
     }
 
     /// Returns the connection that holds the lock, once the record names this coordinator.
-    /// `trouble` says why the standby `id` does not follow an active one, and is empty until it has tried.
+    /// Until then it is the standby `id`.
     pub async fn win(
         &mut self,
         id: i64,
-        mut trouble: watch::Receiver<Option<String>>,
+        mut contact: watch::Receiver<Contact>,
     ) -> (Register, Claim) {
         loop {
-            match self.stand(id, &mut trouble).await {
+            match self.stand(id, &mut contact).await {
                 Ok(won) => return won,
                 Err(failure) => {
                     self.context.report.set_failover_ready(false);
@@ -77,7 +78,7 @@ impl<'a> Election<'a> {
     async fn stand(
         &mut self,
         id: i64,
-        trouble: &mut watch::Receiver<Option<String>>,
+        contact: &mut watch::Receiver<Contact>,
     ) -> Result<(Register, Claim), Failure> {
         let report = &self.context.report;
         let mut register = super::connect(self.context, self.me).await?;
@@ -87,10 +88,11 @@ impl<'a> Election<'a> {
         }
         let (mut last_sign, mut generation) = (Instant::now(), 0);
         loop {
-            let why_not = trouble.borrow_and_update().clone();
+            let now = contact.borrow_and_update().clone();
+            let is_following = now == Contact::Following;
             let is_vacant = within(STATEMENT_TIME, register.is_vacant()).await?;
             let record = self.read(&register).await?;
-            if !is_vacant || why_not.is_none() || record.generation != generation {
+            if !is_vacant || is_following || record.generation != generation {
                 generation = record.generation;
                 last_sign = Instant::now();
             }
@@ -107,19 +109,20 @@ impl<'a> Election<'a> {
             }
 
             let is_ready = record.standby == Some(id);
-            let is_eager = is_ready && why_not.is_some();
-            let message =
-                |why| format!("this standby does not follow an active coordinator: {why}");
+            let is_eager = is_ready && !is_following;
             report.set_failover_ready(is_ready);
             report.clear(Topic::Session);
-            report.raise(
-                Topic::Standby,
-                why_not
-                    .filter(|why| !why.is_empty())
-                    .map(|why| notice("not_following", message(why), None)),
-            );
+            let trouble = match now {
+                Contact::Lost(why) => {
+                    let message =
+                        format!("this standby does not follow an active coordinator: {why}");
+                    Some(notice("not_following", message, None))
+                }
+                Contact::Untried | Contact::Following => None,
+            };
+            report.raise(Topic::Standby, trouble);
             let changed = async {
-                if trouble.changed().await.is_err() {
+                if contact.changed().await.is_err() {
                     std::future::pending::<()>().await;
                 }
             };

@@ -9,9 +9,9 @@ mod pace;
 mod term;
 
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
-use syncline_coordinator_api::{Duty, StandbyEnd};
+use syncline_coordinator_api::{Contact, Duty, StandbyEnd};
 use syncline_replica::{Durability, Replica};
 use syncline_upstream::app_tables::coordinators::Register;
 use tokio::sync::watch;
@@ -43,25 +43,26 @@ pub type Follow = Box<dyn Fn(StandbyEnd) -> JoinHandle<Option<Replica>> + Send +
 pub async fn run(context: Arc<Context>, me: Identity, follow: Follow, stop: &CancellationToken) {
     let Context { config, followers, report, .. } = &*context;
     let on_disk = config.clone();
-    let mut replica = match spawn_blocking(move || replicas::open_newest(&on_disk)).await {
-        Ok(Ok(replica)) => replica,
-        _ => None,
+    let open = move || {
+        let opened = replicas::open_newest(&on_disk);
+        opened.inspect_err(|error| tracing::warn!(%error, "cannot open the replica")).ok()?
     };
+    let mut replica = spawn_blocking(open).await.ok().flatten();
     let (mut election, mut pause) = (Election::new(&context, &me), Duration::ZERO);
     loop {
-        let (trouble, troubles) = watch::channel(Some(String::new()));
+        let (contact, contacts) = watch::channel(Contact::Untried);
         let (id, stop_following, folders) = (standby_id(), stop.child_token(), config.clone());
         let following = follow(StandbyEnd {
             id,
             replica: replica.take(),
             new_folder: Box::new(move || replicas::folder_for_snapshot(&folders)),
-            trouble,
+            contact,
             stop: stop_following.clone(),
         });
         let elected = stop
             .run_until_cancelled(async {
                 sleep(pause).await;
-                election.win(id.cast_signed(), troubles).await
+                election.win(id.cast_signed(), contacts).await
             })
             .await;
         let Some((register, claim)) = elected else { return drop(following.await) };
@@ -118,8 +119,7 @@ async fn take_over(following: JoinHandle<Option<Replica>>, claim: Claim) -> Opti
 
 /// Rises with the clock, so that a replacement is preferred to a standby that should have stopped.
 fn standby_id() -> u64 {
-    let millis = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64;
-    millis << 16 | u64::from(rand::random::<u16>())
+    replicas::clock_millis() << 16 | u64::from(rand::random::<u16>())
 }
 
 /// Opens the connection that holds the lock, if this coordinator gets that.
