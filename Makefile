@@ -27,8 +27,8 @@ format: test-tools
 	npx --no prettier -- --write --log-level warn dashboard/assets e2e examples scripts
 
 rust-test: test-tools
-	SYNCLINE_PG_BIN=$(CURDIR)/.tools/postgres-15/bin cargo test --locked --workspace
-	SYNCLINE_PG_BIN=$(CURDIR)/.tools/postgres-18/bin node scripts/test-crates.ts syncline-upstream syncline-coordinator
+	node scripts/rust-tests.ts $(CURDIR)/.tools/postgres-15/bin $(CURDIR)/.tools/postgres-18/bin syncline-upstream syncline-coordinator
+	cargo test --locked --workspace --doc
 
 e2e: clients kubernetes
 
