@@ -1,5 +1,5 @@
 // An upgrade and a rollback between releases whose nodes cannot follow each other, under a client that keeps writing.
-// The earlier release is E2E_RELEASED_BIN, or else this build with another link protocol.
+// The earlier release is E2E_RELEASED_BIN, or else this build with another link protocol. E2E_CLIENTS write at once.
 import assert from 'node:assert/strict';
 import {execFileSync} from 'node:child_process';
 import {mkdirSync, readFileSync, writeFileSync} from 'node:fs';
@@ -18,6 +18,7 @@ const RELEASED = process.env.E2E_RELEASED_BIN;
 /** The version on which `syncline dev` starts a cluster. */
 const EARLIER = /\d\S+/.exec(execFileSync(SYNCLINE, ['--version'], {encoding: 'utf8'}))[0];
 const LATER = '99.0.0';
+const CLIENTS = Number(process.env.E2E_CLIENTS ?? 1);
 
 /** The control plane's own database, in the folder of a running `syncline dev`. */
 function controlPlaneDatabase(t, folder) {
@@ -39,9 +40,11 @@ test('a cluster changes its link protocol', {skip: !RELEASED && process.platform
   const org = await service.signUp('acme');
   await controlPlaneDatabase(t, folder).sql('update users set staff = true');
   const {url} = await org.createCluster('main', {db, app}, {workers: {min: 2}});
-  const client = await Client.start(t, app, () => url);
-  const tasks = await client.load(allTasks);
-  const written = [];
+  const startWriter = async (_, number) => {
+    const client = await Client.start(t, app, () => url);
+    return {client, tasks: await client.load(allTasks), prefix: `task-${number}-`, written: []};
+  };
+  const writers = await Promise.all(Array.from({length: CLIENTS}, startWriter));
   const activeSlots = () => db.column('select slot_name from pg_replication_slots where active');
 
   async function asStaff(path, body) {
@@ -51,21 +54,32 @@ test('a cluster changes its link protocol', {skip: !RELEASED && process.platform
   }
 
   /** Each write waits for its outcome, which comes back through a coordinator and a worker. */
-  async function writeUntilItRuns(version) {
-    const [slot] = await activeSlots();
-    const write = () => {
-      written.push(`task-${written.length}`);
-      return succeeds(client.mutate('addTask', {id: written.at(-1)}));
+  async function writeUntilItRuns(t, version) {
+    const [[slot], start, waits] = [await activeSlots(), performance.now(), []];
+    const write = async ({client, prefix, written}) => {
+      const sent = performance.now();
+      written.push(prefix + written.length);
+      await succeeds(client.mutate('addTask', {id: written.at(-1)}));
+      waits.push(performance.now() - sent);
     };
+    const writeAll = () => Promise.all(writers.map(write));
     await eventually(async () => {
-      await write().catch(error => Promise.reject(Object.assign(error, {final: true})));
+      await writeAll().catch(error => Promise.reject(Object.assign(error, {final: true})));
       const {status} = (await org.request('GET', 'clusters/main')).body;
       assert.deepEqual([status.phase, status.release?.version], ['ready', version], JSON.stringify(status));
     }, 3 * DEADLINE_MS);
-    await write();
-    await client.agrees(tasks);
-    assert.deepEqual(await db.runs(), written);
-    assert.deepEqual(client.reloads, []);
+    await writeAll();
+    const [took, longest] = [performance.now() - start, Math.max(...waits)].map(ms => (ms / 1000).toFixed(1));
+    t.diagnostic(`${waits.length} writes in ${took} s, of which the slowest came back in ${longest} s`);
+    const runs = await db.runs();
+    for (const {client, tasks, prefix, written} of writers) {
+      await client.agrees(tasks);
+      assert.deepEqual(
+        runs.filter(id => id.startsWith(prefix)),
+        written,
+      );
+      assert.deepEqual(client.reloads, []);
+    }
     assert.ok(
       (await activeSlots()).some(name => name !== slot),
       'a second coordinator took a slot of its own',
@@ -73,7 +87,7 @@ test('a cluster changes its link protocol', {skip: !RELEASED && process.platform
   }
 
   const rollout = await asStaff('releases', {version: LATER, digest: `sha256:${'0'.repeat(64)}`, channel: 'stable'});
-  await t.test('in an upgrade', () => writeUntilItRuns(LATER));
+  await t.test('in an upgrade', t => writeUntilItRuns(t, LATER));
   await asStaff(`rollouts/${rollout.id}/abort`, undefined);
-  await t.test('and in a rollback', () => writeUntilItRuns(EARLIER));
+  await t.test('and in a rollback', t => writeUntilItRuns(t, EARLIER));
 });
