@@ -5,7 +5,8 @@ use std::process::ExitCode;
 
 use anyhow::{Context, ensure};
 use semver::Version;
-use syncline_node::{Node, Role, Settings, Variables};
+use syncline_model::node::DISK_FAILED_STATUS;
+use syncline_node::{Node, NodeError, Role, Settings, Variables};
 use tokio_util::sync::CancellationToken;
 
 use crate::allocator::memory_in_use;
@@ -17,7 +18,7 @@ pub async fn run(role: Role, stop: CancellationToken) -> anyhow::Result<ExitCode
     refuse_if_too_old()?;
     let settings = Settings::read(Variables::from_environment())?;
     let listener = bind(settings.listen, OTHER_ADDRESS)?;
-    let node = Node::start(role, &settings, memory_in_use)?;
+    let node = Node::start(role, &settings, memory_in_use).inspect_err(exit_if_disk_failed)?;
     println!("listening on http://{}", listener.local_addr()?);
     tokio::spawn(syncline_server::serve(listener, node.routes()));
     // A coordinator and its workers may share one set of variables, of which each reads a part.
@@ -25,8 +26,16 @@ pub async fn run(role: Role, stop: CancellationToken) -> anyhow::Result<ExitCode
     if role == Role::Engine && !ignored.is_empty() {
         tracing::warn!("These variables are unknown or not used: {}", ignored.join(", "));
     }
-    node.run(stop).await?;
+    node.run(stop).await.inspect_err(exit_if_disk_failed)?;
     Ok(ExitCode::SUCCESS)
+}
+
+/// Tells the operator to find another volume. An orderly exit would wait for the disk.
+fn exit_if_disk_failed(error: &NodeError) {
+    if error.is_disk_failure() {
+        eprintln!("error: {error}");
+        std::process::exit(DISK_FAILED_STATUS.into());
+    }
 }
 
 /// An image that is named by its digest may hold any version, whatever its release claims.

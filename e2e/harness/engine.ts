@@ -76,7 +76,7 @@ export class Engine {
     await this.start();
   }
 
-  /** Loses its disk. Stop it first. */
+  /** Loses its disk. */
   wipe() {
     rmSync(this.dataDir, {recursive: true, force: true});
   }

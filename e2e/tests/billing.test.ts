@@ -54,6 +54,7 @@ test('plans', async t => {
 
   await t.test('Free has one small cluster, however many ask at once and from whichever organisation', async () => {
     await refused(acme.createCluster('big', {size: 'large'}), /Free plan allows only small clusters. Upgrade to Pro/);
+    await refused(acme.createCluster('paired', {standby: true}), /Free plan allows no standby coordinator/);
     await refused(
       acme.request('POST', 'locations', VPC),
       /no location of your own. Ask the service's staff for Enterprise/,

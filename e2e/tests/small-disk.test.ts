@@ -1,4 +1,4 @@
-// Nodes on small file systems. Mounting them takes user namespaces, but no privileges.
+// Nodes whose disks fill up or fail. Mounting a small one takes user namespaces, but no privileges.
 import assert from 'node:assert/strict';
 import {mkdirSync, rmSync, statSync} from 'node:fs';
 import {describe, test} from 'node:test';
@@ -115,5 +115,12 @@ describe('on a small disk', SIDE_BY_SIDE, () => {
     assert.ok(largest > 1 << 20 && largest < 4 << 20, String(largest));
     await succeeds((await connect()).mutate('addTask', {id: 'afterwards'}));
     assert.doesNotMatch(engine.log, /cannot store resume records/);
+  });
+
+  test('a node whose disk is gone exits with a status of its own', async t => {
+    const {engine} = await startStack(t);
+    engine.wipe();
+    assert.equal((await engine.process.ended()).code, 74);
+    assert.match(engine.log, /cannot use the folder/);
   });
 });

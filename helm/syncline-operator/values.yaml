@@ -88,8 +88,8 @@ clusters:
   # connectionsPerWorker: 1000
 
 operator:
-  # One leads, and the others wait.
-  replicas: 1
+  # One leads, and the others wait. With only one, nothing heals until it has been moved off a dead machine.
+  replicas: 2
   resources:
     requests: {cpu: 50m, memory: 128Mi}
     limits: {memory: 1Gi}
@@ -99,7 +99,7 @@ operator:
   nodeSelector: {}
   tolerations: []
   affinity: {}
-  # If empty, pods spread over zones.
+  # If empty, pods spread over zones and machines.
   topologySpreadConstraints: []
   priorityClassName: ""
   podLabels: {}
@@ -123,7 +123,7 @@ gateway:
   nodeSelector: {}
   tolerations: []
   affinity: {}
-  # If empty, pods spread over zones.
+  # If empty, pods spread over zones and machines.
   topologySpreadConstraints: []
   priorityClassName: ""
   podLabels: {}

@@ -51,7 +51,7 @@ extraVolumeMounts: []
 nodeSelector: {}
 tolerations: []
 affinity: {}
-# If empty, pods spread over zones.
+# If empty, pods spread over zones and machines.
 topologySpreadConstraints: []
 priorityClassName: ""
 podLabels: {}

@@ -7,6 +7,9 @@ use utoipa::ToSchema;
 use crate::replication::ReplicationStatus;
 use crate::usage::Usage;
 
+/// The status with which a node exits when its disk has failed, which is `EX_IOERR`.
+pub const DISK_FAILED_STATUS: u8 = 74;
+
 /// The bearer token with which an operator asks. It travels in the clear, so it is not the key.
 pub fn status_token(cluster_key: &str) -> String {
     let token = blake3::derive_key("syncline status token", cluster_key.as_bytes());

@@ -63,6 +63,12 @@ pub enum NodeError {
     Crashed,
 }
 
+impl NodeError {
+    pub fn is_disk_failure(&self) -> bool {
+        matches!(self, Self::DataDir { cause, .. } if data_dir::is_disk_failure(cause))
+    }
+}
+
 pub struct Node {
     state: Arc<NodeState>,
     routes: Router,
@@ -73,6 +79,7 @@ pub struct Node {
     /// A coordinator's or a relay's resume records, to flush on exit. A worker flushes its own as it drains.
     records: Option<Records>,
     usage_file: Option<PathBuf>,
+    data_dir: PathBuf,
     _lock: File,
 }
 
@@ -180,6 +187,7 @@ impl Node {
             worker_ended,
             records,
             usage_file,
+            data_dir: path.clone(),
             _lock,
         })
     }
@@ -191,7 +199,9 @@ impl Node {
     /// Runs until `stop`, then drains. Its routes must be served until it returns.
     pub async fn run(mut self, stop: CancellationToken) -> Result<(), NodeError> {
         let outcome = self.serve(stop).await;
-        if let Some(records) = &self.records {
+        if let Some(records) = &self.records
+            && !outcome.as_ref().is_err_and(NodeError::is_disk_failure)
+        {
             records.flush().await;
         }
         // The meter cannot poll a stopped node, so the final usage is left in a file.
@@ -218,6 +228,9 @@ impl Node {
         tokio::select! {
             () = stopped => {}
             () = self.state.keepalive_lapsed() => {}
+            cause = data_dir::failure(&self.data_dir) => {
+                return Err(NodeError::DataDir { path: self.data_dir.clone(), cause });
+            }
             () = worker_ended => return Err(NodeError::Crashed),
             _ = &mut self.source_task => return Err(NodeError::Crashed),
         }

@@ -53,6 +53,7 @@ export async function installService(t: Scope) {
   await region.helm('install', 'syncline-operator', {
     ...common,
     image: {...common.image, pullSecrets: ['registry']},
+    operator: {replicas: 1},
     caBundle: {configMap: 'roots'},
     clusters: {
       extraEnv: [{name: 'OTEL_RESOURCE_ATTRIBUTES', valueFrom: {secretKeyRef: {name: 'otlp', key: 'attributes'}}}],

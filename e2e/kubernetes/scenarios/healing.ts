@@ -2,6 +2,7 @@
 import assert from 'node:assert/strict';
 import {rmSync} from 'node:fs';
 import {join} from 'node:path';
+import {isReset} from '../../harness/index.ts';
 import {REPOSITORY} from '../../harness/process.ts';
 import {Namespace, run, settles, setting} from '../harness/kubernetes.ts';
 import {NO_FOOTPRINT, startTenant, startWriting, syncs} from '../harness/tenant.ts';
@@ -10,6 +11,8 @@ import {NO_FOOTPRINT, startTenant, startWriting, syncs} from '../harness/tenant.
 const JOINED = 'test-cluster/joined';
 /** The label of the machines that these tests' clusters may use. */
 const ALLOWED = 'test-cluster/healing';
+const ZONE = 'topology.kubernetes.io/zone';
+const ACTIVE_SLOTS = 'select slot_name from pg_replication_slots where active and database = current_database()';
 const IDS = ['drained', 'stranded', 'paused', 'deleted'];
 
 const secondsSince = (start: number) => ((performance.now() - start) / 1000).toFixed(0);
@@ -45,7 +48,8 @@ export async function healing(t) {
   const [doomed, sound] = [true, false].map(
     joined => machines.find(({spec}) => Boolean(spec.taints?.some(({key}) => key === JOINED)) === joined).metadata.name,
   );
-  await here.kubectl(['label', 'node', doomed, `${ALLOWED}=yes`]);
+  await here.kubectl(['label', 'node', doomed, `${ALLOWED}=yes`, `${ZONE}=a`]);
+  await here.kubectl(['label', 'node', sound, `${ZONE}=b`]);
   await here.helm('install', 'syncline-operator', {
     image: {repository: setting('E2E_IMAGE')},
     gateway: {replicas: 1, service: {type: 'NodePort'}},
@@ -53,7 +57,7 @@ export async function healing(t) {
   });
   const gateway = await here.nodePortUrl('syncline-gateway');
 
-  async function start(id: string) {
+  async function start(id: string, settings = {}) {
     const tenant = await startTenant(t);
     const {query_url, mutate_url} = tenant.endpoints;
     await here.secret(id, {upstream_url: tenant.upstream.url});
@@ -61,7 +65,7 @@ export async function healing(t) {
       apiVersion: 'syncline.dev/v1alpha1',
       kind: 'SyncCluster',
       metadata: {name: id},
-      spec: {upstreamSecret: id, query: {url: query_url}, mutate: {url: mutate_url}},
+      spec: {upstreamSecret: id, query: {url: query_url}, mutate: {url: mutate_url}, ...settings},
     });
     await here.reaches(id, 'ready');
     return {...tenant, url: `${gateway}/${id}`};
@@ -72,7 +76,7 @@ export async function healing(t) {
   const says = (id: string, reason: RegExp) =>
     settles(async () => assert.match((await here.get(`synccluster/${id}`)).status.reason ?? '', reason));
 
-  const [drained, stranded, paused, deleted] = await Promise.all(IDS.map(start));
+  const [drained, stranded, paused, deleted] = await Promise.all(IDS.map(id => start(id)));
   await here.kubectl(['label', 'node', sound, `${ALLOWED}=yes`]);
 
   await t.test("an only worker serves through its eviction, and leaves its volume's machine", async t => {
@@ -109,14 +113,20 @@ export async function healing(t) {
 
     rmSync((await here.get(`pv/${lost}`)).spec.local.path, {recursive: true, maxRetries: 5});
     const start = performance.now();
-    await here.delete('pod/sync-drained-worker-0', '--now');
     await settles(async () => assert.ok(![lost, undefined].includes(await volumeOf('drained-worker-0'))));
     t.diagnostic(`From the loss until a new volume: ${secondsSince(start)} s`);
-    assert.match(await eventsOf('drained'), /Giving up worker-0 .* cannot be mounted/);
+    assert.match(await eventsOf('drained'), /Giving up worker-0 .* cannot be mounted or written/);
 
     await here.delete('pod/crowd', 'priorityclass/crowd', '--now');
     for (const id of IDS) await here.reaches(id, 'ready');
     assert.deepEqual(new Set(kept).difference(new Set(await volumes())), new Set());
+  });
+
+  const paired = await start('paired', {standby: true});
+  const pairedSlots = await paired.db.slots();
+  await t.test('a coordinator and its standby are in different zones', async () => {
+    const machines = await Promise.all([0, 1].map(ordinal => machineOf(`paired-coordinator-${ordinal}`)));
+    assert.deepEqual(new Set(machines), new Set([doomed, sound]));
   });
 
   await t.test('a machine is cut off', {concurrency: true}, async t => {
@@ -143,6 +153,16 @@ export async function healing(t) {
         await moved.finish();
         await here.reaches('stranded', 'ready');
       }),
+      t.test('a pair keeps its slot, and is whole again', async t => {
+        await settles(async () => {
+          for (const node of ['coordinator-0', 'coordinator-1', 'worker-0']) {
+            assert.equal(await machineOf(`paired-${node}`), sound);
+          }
+        });
+        await here.reaches('paired', 'ready');
+        await syncs(t, paired, paired.url);
+        assert.deepEqual(await paired.db.slots(), pairedSlots);
+      }),
       t.test('a pause lets go of the database', async t => {
         await here.patch('synccluster/paused', {spec: {paused: true}});
         await here.reaches('paused', 'paused');
@@ -155,6 +175,19 @@ export async function healing(t) {
         await here.isRidOf('deleted');
       }),
     ]);
+  });
+
+  await t.test('the machine comes back with its old nodes running, and they do no harm', async t => {
+    const running = [drained, stranded, paired];
+    const writers = await Promise.all(running.map(it => startWriting(t, it, it.url)));
+    const slots = () => Promise.all(running.map(({db}) => db.column(ACTIVE_SLOTS)));
+    const before = await slots();
+    await cable('mend');
+    await here.kubectl(['wait', '--for=condition=Ready', '--timeout=4m', `node/${doomed}`]);
+    await Promise.all(writers.map(writer => writer.finish()));
+    for (const {client} of writers) assert.deepEqual(client.proxy.pokes.slice(1).filter(isReset), []);
+    assert.deepEqual(await slots(), before);
+    assert.deepEqual([await paused.footprint(), await deleted.footprint()], [NO_FOOTPRINT, NO_FOOTPRINT]);
   });
 
   await here.delete(`namespace/${here.name}`, '--wait=false');

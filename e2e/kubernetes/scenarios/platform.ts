@@ -71,12 +71,12 @@ export async function platform(t, {here, values, tenant, url}) {
     await writer.finish();
 
     const scrape = async selector => {
-      const [{metadata, spec}] = await here.get('pods', `--selector=${selector}`);
-      const {containerPort} = spec.containers[0].ports.find(({name}) => name === 'metrics');
-      return here.kubectl([
-        'get',
-        `--raw=/api/v1/namespaces/${here.name}/pods/${metadata.name}:${containerPort}/proxy/metrics`,
-      ]);
+      const read = ({metadata, spec}) => {
+        const {containerPort} = spec.containers[0].ports.find(({name}) => name === 'metrics');
+        const path = `/api/v1/namespaces/${here.name}/pods/${metadata.name}:${containerPort}/proxy/metrics`;
+        return here.kubectl(['get', `--raw=${path}`]);
+      };
+      return (await Promise.all((await here.get('pods', `--selector=${selector}`)).map(read))).join('\n');
     };
     await settles(async () => assert.match(await scrape('syncline.dev/role=worker'), /^syncline_ready 1/m));
     await settles(async () =>

@@ -58,7 +58,7 @@ export async function standalone(t) {
       return {pods: await here.pods('shop'), objects: objects.map(({metadata}) => [metadata.name, edition(metadata)])};
     };
     const before = await versions();
-    const upgrade = {...values, image: {...values.image, tag: '99.0.0'}, operator: {replicas: 2}};
+    const upgrade = {...values, image: {...values.image, tag: '99.0.0'}};
     await here.helm('upgrade', 'syncline-operator', upgrade);
     await settles(async () => {
       const operators = await here.get('pods', '--selector=app.kubernetes.io/component=operator');

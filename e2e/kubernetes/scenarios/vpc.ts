@@ -102,7 +102,7 @@ export async function customerVpc(t, {org, control, db, port, certificate}) {
 
   await t.test('once revoked it is shut out and shown as disconnected, serves on, and loses no usage', async t => {
     const {reconnect_command} = await org.expect(200, 'POST', 'locations/own/enrolment-token');
-    const logs = () => here.kubectl(['logs', 'deployment/syncline-operator']);
+    const logs = () => here.kubectl(['logs', '--selector=app.kubernetes.io/component=operator', '--tail=-1']);
     await org.expect(200, 'PATCH', 'clusters/inside', {history_hours: 5});
     await settles(async () => assert.match(await logs(), /desired state.*401|401.*desired state/));
     const reachesLedger = await usageWaits(t, {here, db, app: tenant.app, cluster, url});

@@ -59,11 +59,13 @@ imagePullSecrets:
 {{- end }}
 {{- if not .values.topologySpreadConstraints }}
 topologySpreadConstraints:
-  - topologyKey: topology.kubernetes.io/zone
+  {{- range $key := list "topology.kubernetes.io/zone" "kubernetes.io/hostname" }}
+  - topologyKey: {{ $key }}
     maxSkew: 1
     whenUnsatisfiable: ScheduleAnyway
     labelSelector:
-      matchLabels: {{- include "common.selector" . | nindent 8 }}
+      matchLabels: {{- include "common.selector" $ | nindent 8 }}
+  {{- end }}
 {{- end }}
 {{- $volumes := .values.extraVolumes }}
 {{- with .root.Values.caBundle }}

@@ -29,7 +29,7 @@ pub enum Symptom {
     VolumeOutOfReach,
     /// The same, or else the machines that can reach its volume are full.
     VolumeOutOfReachOrNoRoom,
-    /// Its machine cannot attach or mount its volume.
+    /// Its machine cannot attach or mount its volume, or the disk takes no writes.
     VolumeFails,
 }
 
@@ -44,7 +44,7 @@ impl Symptom {
             Self::VolumeOutOfReach | Self::VolumeOutOfReachOrNoRoom => {
                 "has a volume that no machine with room for it can reach"
             }
-            Self::VolumeFails => "has a volume that cannot be mounted",
+            Self::VolumeFails => "has a volume that cannot be mounted or written",
         }
     }
 }

@@ -23,7 +23,7 @@ use syncline_model::cluster::Release;
 pub use crate::rules::Role;
 pub use extras::{Reference, references};
 pub use kind::Kind;
-pub use nodes::{image, storage_gib};
+pub use nodes::{DATA_MOUNT, image, storage_gib};
 pub use revision::{Inputs, Revision, Template, database_mark, hash};
 
 use super::Settings;

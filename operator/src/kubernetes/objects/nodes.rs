@@ -14,6 +14,8 @@ use crate::kubernetes::Settings;
 use crate::kubernetes::crd::Spec;
 
 /// The id of the image's `nonroot` user.
+/// Where a node has its volume.
+pub const DATA_MOUNT: &str = "/data";
 const USER: u32 = 65532;
 /// How long an evicted worker may go on serving while a spare starts.
 const SPARE_SECONDS: u32 = 120;
@@ -111,12 +113,12 @@ fn pod(plan: &Plan<'_>, role: Role) -> Value {
             // Unlike values under `env`, these are not searched for `$(NAME)`.
             "envFrom": [{"secretRef": {"name": role.name(&id)}}],
             "env": [
-                {"name": "SYNCLINE_DATA_DIR", "value": "/data/node"},
+                {"name": "SYNCLINE_DATA_DIR", "value": format!("{DATA_MOUNT}/node")},
                 {"name": "SYNCLINE_USAGE_FILE", "value": "/dev/termination-log"},
                 {"name": "SYNCLINE_LOWEST_VERSION", "value": settings.image.lowest_version},
                 // Its network policy lets no client reach it except through a gateway.
                 {"name": "SYNCLINE_TRUSTED_GATEWAYS", "value": "0.0.0.0/0,::/0"},
-                {"name": "TMPDIR", "value": "/data"},
+                {"name": "TMPDIR", "value": DATA_MOUNT},
                 {"name": "ZERO_LOG_FORMAT", "value": "json"},
             ],
             "ports": [{"name": "http", "containerPort": PORT}],
@@ -132,7 +134,7 @@ fn pod(plan: &Plan<'_>, role: Role) -> Value {
                 "capabilities": {"drop": ["ALL"]},
             },
             "volumeMounts": [
-                {"name": "data", "mountPath": "/data"},
+                {"name": "data", "mountPath": DATA_MOUNT},
                 {"name": "jwks", "mountPath": JWKS_FOLDER, "readOnly": true},
             ],
         }],

@@ -2,9 +2,13 @@
 //!
 //! An operator with the rights of one namespace can read neither machines nor volumes.
 
-use k8s_openapi::api::core::v1::{ContainerState, Event, Pod, PodCondition};
+use k8s_openapi::api::core::v1::{
+    ContainerState, ContainerStateTerminated, ContainerStatus, Event, Pod, PodCondition,
+};
 use k8s_openapi::jiff::Timestamp;
+use syncline_model::node::DISK_FAILED_STATUS;
 
+use crate::kubernetes::objects::DATA_MOUNT;
 use crate::rules::Symptom;
 
 /// The scheduler's words, in several of its versions, for a volume that is elsewhere or is no more.
@@ -17,6 +21,8 @@ const OUT_OF_REACH: [&str; 4] = [
 ];
 /// Its words for a machine that is full.
 const NO_ROOM: [&str; 3] = ["Insufficient ", "Too many pods", "exceed max volume count"];
+/// A node that has run this long has tried its disk, and found it sound.
+const RECOVERED_SECONDS: i64 = 20;
 
 /// The symptom that the pod itself shows.
 pub fn of_pod(pod: &Pod, now: Timestamp) -> Option<Symptom> {
@@ -32,6 +38,9 @@ pub fn of_pod(pod: &Pod, now: Timestamp) -> Option<Symptom> {
         let symptom = if has_stopped { Symptom::NotRemoved } else { Symptom::NotStopped };
         return (now > deadline.0).then_some(symptom);
     }
+    if has_exited_for_its_disk(pod, now) {
+        return Some(Symptom::VolumeFails);
+    }
     let scheduled = condition(pod, "PodScheduled")?;
     if scheduled.status == "True" {
         return pod.status.as_ref()?.start_time.is_none().then_some(Symptom::NotStarted);
@@ -43,6 +52,20 @@ pub fn of_pod(pod: &Pod, now: Timestamp) -> Option<Symptom> {
         true => Symptom::VolumeOutOfReachOrNoRoom,
         false => Symptom::VolumeOutOfReach,
     })
+}
+
+/// Whether the node last ended, or could not start, because its disk failed, and has not run for long since.
+fn has_exited_for_its_disk(pod: &Pod, now: Timestamp) -> bool {
+    let Some(ContainerStatus { state, last_state, .. }) = container(pod) else { return false };
+    let started = state.as_ref().and_then(|it| it.running.as_ref()?.started_at.as_ref());
+    let end = [state, last_state].into_iter().find_map(|it| it.as_ref()?.terminated.as_ref());
+    // The runtime names the mount's destination when its source has gone.
+    let lacks_folder = |end: &ContainerStateTerminated| {
+        end.reason.as_deref() == Some("StartError")
+            && end.message.as_ref().is_some_and(|it| it.contains(&format!("\"{DATA_MOUNT}\"")))
+    };
+    end.is_some_and(|end| end.exit_code == i32::from(DISK_FAILED_STATUS) || lacks_folder(end))
+        && started.is_none_or(|at| now.duration_since(at.0).as_secs() < RECOVERED_SECONDS)
 }
 
 /// When a machine stops reporting, Kubernetes clears its pods' `Ready` and nothing else. A kubelet
@@ -90,7 +113,11 @@ pub fn condition<'a>(pod: &'a Pod, kind: &str) -> Option<&'a PodCondition> {
 }
 
 fn container_state(pod: &Pod) -> Option<&ContainerState> {
-    pod.status.as_ref()?.container_statuses.as_ref()?.first()?.state.as_ref()
+    container(pod)?.state.as_ref()
+}
+
+fn container(pod: &Pod) -> Option<&ContainerStatus> {
+    pod.status.as_ref()?.container_statuses.as_ref()?.first()
 }
 
 #[cfg(test)]
@@ -143,6 +170,28 @@ mod tests {
         assert_eq!(of(PAST, 45, "running"), Some(Symptom::NotStopped));
         assert_eq!(of(PAST, 45, "terminated"), Some(Symptom::NotRemoved));
         assert_eq!(of(PAST, 0, "running"), None);
+    }
+
+    #[test]
+    fn a_disk_has_failed_until_the_node_has_run_on_it_again() {
+        let of = |state: Value, last_status: u8| {
+            let mut status = started("False", "False", None, "waiting");
+            let last = json!({"terminated": {"exitCode": last_status}});
+            status["containerStatuses"] = json!([{"state": state, "lastState": last}]);
+            symptom(json!({}), status)
+        };
+        let running = |since| json!({"running": {"startedAt": since}});
+        assert_eq!(of(json!({"waiting": {}}), 74), Some(Symptom::VolumeFails));
+        assert_eq!(of(running("2027-01-01T00:00:55Z"), 74), Some(Symptom::VolumeFails));
+        assert_eq!(of(running(PAST), 74), None);
+        assert_eq!(of(json!({"waiting": {}}), 1), None);
+        assert_eq!(of(json!({"terminated": {"exitCode": 1}}), 74), None);
+        let unstarted = |path: &str| {
+            let message = format!("error mounting \"/var/lib\" to rootfs at \"{path}\"");
+            let end = json!({"exitCode": 128, "reason": "StartError", "message": message});
+            of(json!({"terminated": end}), 0)
+        };
+        assert_eq!(["/data", "/etc"].map(unstarted), [Some(Symptom::VolumeFails), None]);
     }
 
     #[test]
