@@ -186,14 +186,14 @@ impl Options {
     /// With no measures named, Syncline's chat is also measured behind the gateway, and with
     /// compression.
     pub fn passes(self) -> Vec<Self> {
-        use Measure::{Connect, FanOut, Write};
+        use Measure::{Connect, FanOut, Ping, Write};
         let is_whole = self.measures.is_empty() && !self.gateway && !self.compression;
         if !(is_whole && self.contenders().contains(&Contender::Syncline)) {
             return vec![self];
         }
         let ours = Self { servers: vec![Contender::Syncline], ..self.clone() };
         let gateway =
-            Self { measures: vec![Connect, Write, FanOut], gateway: true, ..ours.clone() };
+            Self { measures: vec![Connect, Write, FanOut, Ping], gateway: true, ..ours.clone() };
         let compression = Self { measures: vec![Connect, FanOut], compression: true, ..ours };
         vec![self, gateway, compression]
     }

@@ -1,13 +1,13 @@
-import {writeFileSync} from 'node:fs';
-import {join} from 'node:path';
 import {type ClientOptions, Client} from './client.ts';
 import {Engine, SECRET} from './engine.ts';
 import {LocationList, startLocation} from './location.ts';
 import {Pair} from './pair.ts';
 import type {Env} from './process.ts';
 import {Relay} from './relay.ts';
-import {type Scope, temporaryFolder} from './scope.ts';
+import type {Scope} from './scope.ts';
 import {startStack} from './stack.ts';
+
+export {startGateways} from './gateway.ts';
 
 /** A worker, or a gateway with the path of the cluster. */
 type Server = {url?: string; base?: string};
@@ -59,15 +59,4 @@ async function startAround<Coordinator extends Server>(
     startLocation(t, {locations, coordinator, common}, options);
 
   return {db, app, coordinator, workers, locations, newCoordinator, addLocation, connect};
-}
-
-/** Starts `count` gateways that lead to these workers. */
-export async function startGateways(t: Scope, workers: Engine[], count = 1) {
-  const relays = await Promise.all(workers.map(worker => new Relay(() => worker.url).start(t)));
-  const routes = join(temporaryFolder(t), 'routes.json');
-  const listed = relays.map(({address}, n) => ({name: `worker-${n}`, address}));
-  writeFileSync(routes, JSON.stringify({shop: {workers: listed}}));
-  const env = {SYNCLINE_ROUTES: routes, SYNCLINE_DRAIN_NOTICE_SECONDS: '0'};
-  const start = async () => Object.assign(await new Engine(t, env, 'gateway').start(), {base: '/shop'});
-  return Promise.all(Array.from({length: count}, start));
 }

@@ -1,6 +1,7 @@
 import {App} from './app.ts';
 import {type ClientOptions, Client} from './client.ts';
 import {Engine} from './engine.ts';
+import {startGateways} from './gateway.ts';
 import {type Postgres, sharedPostgres} from './postgres.ts';
 import type {Env} from './process.ts';
 import {type RawOptions, RawClient} from './raw-client.ts';
@@ -26,12 +27,14 @@ type StackOptions = {
   /** `false` leaves starting the engine to the test. */
   start?: boolean;
   Server?: typeof Engine;
+  /** The variables of a gateway that clients are to go through. With E2E_GATEWAY set, there always is one. */
+  gateway?: Env;
 };
 
 /** A database, an app and an engine, all removed when the test ends. */
 export async function startStack(
   t: Scope,
-  {sql, env = {}, release, postgres, start = true, Server = DefaultServer}: StackOptions = {},
+  {sql, env = {}, release, postgres, start = true, Server = DefaultServer, gateway: gatewayEnv}: StackOptions = {},
 ) {
   const db = await (postgres ?? (await sharedPostgres())).createDatabase(t, sql);
   const app = await new App(db, release).start(t);
@@ -46,13 +49,16 @@ export async function startStack(
     ...(typeof env === 'function' ? env(app) : env),
   });
   if (start) await engine.start();
+  const [gateway] = gatewayEnv || process.env.E2E_GATEWAY ? await startGateways(t, [engine], 1, gatewayEnv) : [];
+  const url = () => (gateway ? engine.url && gateway.url && gateway.url + gateway.base : engine.url);
   return {
     db,
     app,
     engine,
+    gateway,
     /** A stock client, of `ada` unless `userID` says otherwise. */
-    connect: (options?: ClientOptions) => Client.start(t, app, () => engine.url, options),
+    connect: (options?: ClientOptions) => Client.start(t, app, url, options),
     connectRaw: ({userID = 'ada', ...options}: RawOptions = {}) =>
-      RawClient.connect(t, engine.url!, {userID, auth: app.signIn(userID), ...options}),
+      RawClient.connect(t, url()!, {userID, auth: app.signIn(userID), ...options}),
   };
 }

@@ -6,9 +6,12 @@ import {createServer} from 'node:tls';
 import {type Scope, defer, portOf} from './scope.ts';
 
 /** A self-signed certificate for this machine, and its key. `more` are arguments for OpenSSL. */
-export function selfSigned(...more: string[]) {
+export const selfSigned = (...more: string[]) => selfSignedFor('IP:127.0.0.1', ...more);
+
+/** The same for other names, such as `DNS:a.test,DNS:*.b.test`. */
+export function selfSignedFor(names: string, ...more: string[]) {
   const request = 'req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2 -subj /CN=app -keyout -';
-  const args = [...request.split(' '), '-addext', 'subjectAltName=IP:127.0.0.1', ...more];
+  const args = [...request.split(' '), '-addext', `subjectAltName=${names}`, ...more];
   const [key, cert] = execFileSync('openssl', args, {encoding: 'utf8', stdio: 'pipe'}).split(/(?=-----BEGIN CERT)/);
   return {key: key!, cert: cert!};
 }

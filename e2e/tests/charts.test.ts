@@ -272,3 +272,28 @@ test('a certificate in the CA bundle is trusted', async t => {
   await engine.start();
   await (await connect()).load(allTasks);
 });
+
+test('a gateway that ends TLS gets a Service that keeps client addresses, and only its own Secret', async () => {
+  const withTls = (tls: object, more = {}) =>
+    render(OPERATOR, {gateway: {...URL_TEMPLATE, tls: {enabled: true, ...tls}}, ...more});
+  const {one, all, settings} = await withTls({clusterIssuer: 'acme'}, {region: {enabled: true}});
+  const {type, externalTrafficPolicy, ports} = one('Service', 'syncline-gateway-tls').spec;
+  assert.deepEqual([type, externalTrafficPolicy, ports.map(({port}) => port)], ['LoadBalancer', 'Local', [443, 80]]);
+  assert.equal(one('Service', 'syncline-gateway').spec.type, 'ClusterIP');
+  const {dnsNames, secretName} = one('Certificate').spec;
+  assert.deepEqual(dnsNames, ['*.sync.test']);
+  assert.deepEqual(one('Role', 'syncline-gateway-tls').rules[0].resourceNames, [secretName]);
+  assert.ok(!JSON.stringify(all('ClusterRole')).includes('rolebindings'));
+  assert.equal(JSON.parse(settings()).gatewayTls.clusterIssuer, 'acme');
+
+  const proxied = await withTls({
+    secret: 'own',
+    proxyProtocol: ['10.0.0.0/16'],
+    service: {externalTrafficPolicy: 'Cluster'},
+  });
+  const {args} = proxied.one('Deployment', 'syncline-gateway').spec.template.spec.containers[0];
+  assert.deepEqual(args.slice(-2), ['--certificate-secret=here/own', '--proxy-protocol=10.0.0.0/16']);
+  assert.deepEqual(proxied.all('Certificate'), []);
+  await assert.rejects(withTls({}), /needs a certificate/);
+  await assert.rejects(withTls({secret: 'own', service: {externalTrafficPolicy: 'Cluster'}}), /nodes' addresses/);
+});

@@ -148,6 +148,23 @@ gateway:
     loadBalancerClass: ""
     externalTrafficPolicy: ""
     ipFamilyPolicy: ""
+  # The gateway ends TLS itself, behind the Service syncline-gateway-tls. It then needs no Ingress.
+  tls:
+    enabled: false
+    # The certificate for the host of urlTemplate. Without it, clusterIssuer is asked.
+    secret: ""
+    # A ClusterIssuer of cert-manager, for that host and for custom domains. It opens port 80 to its challenges.
+    clusterIssuer: ""
+    # The ranges of a load balancer that connects from its own addresses. Set it to send the PROXY protocol.
+    proxyProtocol: []
+    service:
+      type: LoadBalancer
+      annotations: {}
+      loadBalancerSourceRanges: []
+      loadBalancerClass: ""
+      # Local keeps the addresses of clients whose packets the load balancer passes on.
+      externalTrafficPolicy: Local
+      ipFamilyPolicy: ""
 
 # All but enabled and tlsSecret also apply to the Ingress of each custom domain.
 ingress:

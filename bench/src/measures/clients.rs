@@ -3,10 +3,10 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use tokio::time::{sleep, sleep_until};
 
-use crate::client::Client;
+use crate::client::{Client, PING_AFTER};
 use crate::deliveries::percentile;
 use crate::results::{Figure, Measurement};
 use crate::rig::Run;
@@ -111,4 +111,26 @@ pub async fn fan_out(run: Run<'_>) -> Result<()> {
     run.record(Figure::DeliveryP99.is(percentile(&delays.all, 99)).more_than_if(cut_off))?;
     run.record(Figure::DeliveryMedian.is(percentile(&delays.all, 50)).more_than_if(cut_off))?;
     run.record(Figure::DeliveryBytes.is(window.bytes / delivered.max(1.0)))
+}
+
+/// What pings add to the CPU of a server whose clients are otherwise silent.
+pub async fn ping(run: Run<'_>) -> Result<()> {
+    let mut stage = Stage::chat(run).await?;
+    stage.crowd.shared.pinging.store(false, Relaxed);
+    stage.connect_users(stage.size.clients, ChannelLayout::Spread).await?;
+    rest(&stage, Instant::now()).await;
+    let cpu_in = async |length| {
+        let cpu = stage.cpu()?;
+        sleep(length).await;
+        anyhow::Ok(stage.cpu()?.since(cpu))
+    };
+    let (quiet, pinging) = (stage.size.window * 2, PING_AFTER + stage.size.window * 3);
+    let idle = cpu_in(quiet).await?.per(quiet.div_duration_f64(pinging));
+    stage.crowd.shared.pinging.store(true, Relaxed);
+    let busy = cpu_in(pinging).await?;
+    let pongs = stage.crowd.shared.pongs.load(Relaxed) as f64;
+    ensure!(pongs > 0.0, "no ping was answered");
+    stage.judge().await?;
+    run.record(Figure::PingCpu.is((busy.since(idle).server / pongs).max(0.0)))?;
+    run.record(Figure::SilentCpu.costs(idle.per(pinging.as_secs_f64())))
 }

@@ -61,6 +61,8 @@ pub enum Measure {
     Write,
     /// CPU and delay to deliver a row to every client.
     FanOut,
+    /// CPU to answer a ping. Syncline only.
+    Ping,
     /// From an empty disk until a client has rows.
     FirstCopy,
     /// From `ADD COLUMN` until a client of the new release has rows.
@@ -187,6 +189,7 @@ impl Measure {
     fn suits(self, contender: Contender, options: &Options) -> bool {
         let ours = [
             Self::NewWorker,
+            Self::Ping,
             Self::Reads,
             Self::History,
             Self::ManyTables,
@@ -228,6 +231,7 @@ async fn take<'a>(measure: Measure, run: Run<'a>, kept: &mut Option<Stage<'a>>) 
         Measure::Shapes => shapes::measure(run).await,
         Measure::NewWorker => shapes::new_worker(run).await,
         Measure::FanOut => clients::fan_out(run).await,
+        Measure::Ping => clients::ping(run).await,
         Measure::WriteScaling => clients::write_scaling(run).await,
         Measure::RangeWrites => ranges::measure(run).await,
         Measure::Neighbours => neighbours::measure(run).await,

@@ -59,9 +59,30 @@ pub fn transports(plain: &[Comparison], gateway: &[Comparison], compressed: &[Co
         let cells = cells.map(|value| value.map(|it| figure.show(it)).unwrap_or_default());
         Some([figure.label("")].into_iter().chain(cells).collect())
     };
-    let figures = [DeliveryCpu, DeliveryP99, WriteCpu, ConnectCpu, ConnectBytes, ClientMemory];
+    let figures = [
+        DeliveryCpu,
+        DeliveryP99,
+        WriteCpu,
+        ConnectCpu,
+        PingCpu,
+        SilentCpu,
+        ConnectBytes,
+        ClientMemory,
+    ];
     let header = ["Measure", "Plain", "Behind the gateway", "With compression"];
     with_header(&header, figures.into_iter().filter_map(row))
+}
+
+/// The engine and its gateway together, against the engine alone.
+pub fn gateway_targets(plain: &[Comparison], gateway: &[Comparison]) -> Rows {
+    use Figure::*;
+    let row = |(figure, most): (Figure, f64)| {
+        let times = median(gateway, figure, "")? / median(plain, figure, "")?;
+        let target = verdict(&format!("at most {most}×"), Some(times <= most));
+        Some(vec![figure.label(""), format!("{times:.2}×"), target])
+    };
+    let targets = [(DeliveryCpu, 1.3), (ConnectCpu, 1.3), (PingCpu, 1.3), (ClientMemory, 1.2)];
+    with_header(&["Measure", "Behind the gateway", "Target"], targets.into_iter().filter_map(row))
 }
 
 /// What a million users would take, by multiplication.

@@ -75,6 +75,7 @@ pub fn markdown(records: &[Record]) -> String {
         add("Where Syncline loses", across::losses(&lines));
         if variant.is_empty() {
             add("The gateway and compression", across::transports(&lines, &gateway, &compressed));
+            add("The gateway against its targets", across::gateway_targets(&lines, &gateway));
             add("A million users, on paper", across::on_paper(&lines, &gateway));
         }
         add("CPU outside the server", other_cpu(&lines));

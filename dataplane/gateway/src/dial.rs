@@ -6,7 +6,8 @@ use std::time::Duration;
 use axum::body::Body;
 use axum::extract::Request;
 use axum::http::header::{
-    CONNECTION, CONTENT_LENGTH, EXPECT, HOST, SEC_WEBSOCKET_KEY, TRANSFER_ENCODING, UPGRADE,
+    CONNECTION, CONTENT_LENGTH, EXPECT, HOST, SEC_WEBSOCKET_KEY, SEC_WEBSOCKET_VERSION,
+    TRANSFER_ENCODING, UPGRADE,
 };
 use axum::http::{HeaderMap, HeaderValue, Method, StatusCode, Uri};
 use axum::response::Response;
@@ -16,10 +17,13 @@ use syncline_model::cluster::ClusterId;
 use syncline_model::routing::{
     ANNOUNCEMENT_HEADER, Announcement, CLUSTER_HEADER, Routes, WorkerAddress,
 };
+use syncline_server::Stream;
+use syncline_socket::Compression;
 use tokio::net::TcpStream;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until, timeout, timeout_at};
 
+use crate::mux::Seat;
 use crate::{Gateway, rendezvous};
 
 /// How long to wait before workers that refused are asked again.
@@ -30,24 +34,31 @@ const MAX_REFUSAL_BYTES: usize = 4096;
 pub struct Handshake {
     /// The path segment before `sync`.
     pub base: Option<String>,
-    pub headers: HeaderMap,
+    headers: HeaderMap,
     /// The path and query that the worker is asked for.
     target: Uri,
     pub client_group: String,
 }
 
 pub enum DialOutcome {
-    Upgraded(Response, Upgraded, WorkerAddress),
+    Connected(Path, WorkerAddress),
     /// The worker found fault with the request, as any other would.
     Declined(Response),
     NoWorker,
     NoCluster,
 }
 
+/// The way to a worker that has accepted a client.
+pub enum Path {
+    Carried(Seat, Compression),
+    /// A connection of the client's own, and the worker's reply on it.
+    Tunnel(Response, Upgraded),
+}
+
 impl DialOutcome {
     pub fn code(&self) -> &'static str {
         match self {
-            Self::Upgraded(..) => "connected",
+            Self::Connected(..) => "connected",
             Self::Declined(_) => "declined",
             Self::NoWorker => "no_worker",
             Self::NoCluster => "no_cluster",
@@ -67,6 +78,7 @@ impl Handshake {
         let mut headers = request.headers().clone();
         let is_upgrade = request.method() == Method::GET
             && headers.get(UPGRADE)?.as_bytes().eq_ignore_ascii_case(b"websocket")
+            && headers.get(SEC_WEBSOCKET_VERSION)? == "13"
             && headers.contains_key(SEC_WEBSOCKET_KEY);
         // No body is forwarded, so none may be announced.
         for name in [CONTENT_LENGTH, TRANSFER_ENCODING, EXPECT] {
@@ -136,7 +148,7 @@ pub async fn reach(gateway: &Gateway, cluster: &ClusterId, handshake: &Handshake
             Err(outcome) => return outcome,
         };
         let limit = search.deadline.min(Instant::now() + gateway.config.worker_timeout);
-        match timeout_at(limit, ask(cluster, &worker, handshake)).await {
+        match timeout_at(limit, ask(gateway, cluster, &worker, handshake)).await {
             Ok(Ok(outcome)) => return outcome,
             Ok(Err(error)) => tracing::debug!(%cluster, worker.name, %error, "a worker refused"),
             Err(_) => tracing::debug!(%cluster, worker.name, "a worker did not answer"),
@@ -145,10 +157,15 @@ pub async fn reach(gateway: &Gateway, cluster: &ClusterId, handshake: &Handshake
 }
 
 async fn ask(
+    gateway: &Gateway,
     cluster: &ClusterId,
     worker: &WorkerAddress,
     handshake: &Handshake,
 ) -> Result<DialOutcome, axum::BoxError> {
+    if let Some(mux) = gateway.muxes.get(cluster, worker).await? {
+        let (seat, compression) = mux.open(&handshake.target, &handshake.headers).await?;
+        return Ok(DialOutcome::Connected(Path::Carried(seat, compression), worker.clone()));
+    }
     let mut request = Request::new(Body::empty());
     *request.uri_mut() = handshake.target.clone();
     *request.headers_mut() = handshake.headers.clone();
@@ -156,7 +173,10 @@ async fn ask(
     match reply.status() {
         StatusCode::SWITCHING_PROTOCOLS => {
             let socket = hyper::upgrade::on(&mut reply).await?;
-            Ok(DialOutcome::Upgraded(reply.map(|_| Body::empty()), socket, worker.clone()))
+            Ok(DialOutcome::Connected(
+                Path::Tunnel(reply.map(|_| Body::empty()), socket),
+                worker.clone(),
+            ))
         }
         status if status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS => {
             Err(status.to_string().into())
@@ -194,7 +214,7 @@ pub async fn send(address: &str, request: Request) -> Result<Response, axum::Box
     let stream = TcpStream::connect(address).await?;
     stream.set_nodelay(true)?;
     let (mut sender, connection) =
-        hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
+        hyper::client::conn::http1::handshake(TokioIo::new(Stream::Left(stream))).await?;
     tokio::spawn(connection.with_upgrades());
     Ok(sender.send_request(request).await?.map(Body::new))
 }

@@ -1,9 +1,16 @@
 //! Just enough of RFC 6455's framing to add a message of our own to a server's stream.
 
+use std::io;
+
+use bytes::BytesMut;
+use tokio_util::codec::Encoder as _;
+use yawc::Role;
+use yawc::codec::Encoder;
+use yawc::frame::Frame;
+
 const FINAL: u8 = 0x80;
 const CONTROL: u8 = 0x08;
-pub const TEXT: u8 = 0x1;
-pub const CLOSE: u8 = 0x8;
+const CLOSE: u8 = 0x8;
 
 /// Follows a stream of frames without keeping their payloads.
 #[derive(Default)]
@@ -72,15 +79,12 @@ impl FrameCursor {
     }
 }
 
-/// A whole, unmasked frame. Its payload must be under 64 KiB.
-pub fn encode(opcode: u8, payload: &[u8]) -> Vec<u8> {
-    let mut frame = vec![FINAL | opcode];
-    match payload.len() {
-        short @ ..126 => frame.push(short as u8),
-        long => frame.extend([126].into_iter().chain((long as u16).to_be_bytes())),
+pub fn encode(frames: impl IntoIterator<Item = Frame>) -> io::Result<Vec<u8>> {
+    let mut bytes = BytesMut::new();
+    for frame in frames {
+        Encoder::new(Role::Server).encode(frame, &mut bytes).map_err(io::Error::other)?;
     }
-    frame.extend(payload);
-    frame
+    Ok(bytes.into())
 }
 
 #[cfg(test)]
@@ -91,8 +95,8 @@ mod tests {
     fn finds_the_same_message_ends_however_the_stream_is_cut() {
         let long = [&[0x82, 127][..], &70_000u64.to_be_bytes(), &[0x88; 70_000]].concat();
         let fragments_around_a_ping = [0x01, 1, b'a', 0x89, 0, 0x80, 1, b'b'].to_vec();
-        let messages =
-            [encode(TEXT, b""), encode(TEXT, &[0x81; 300]), long, fragments_around_a_ping];
+        let text = |bytes| encode([Frame::text(vec![0x81; bytes])]).unwrap();
+        let messages = [text(0), text(300), long, fragments_around_a_ping];
         let stream = messages.concat();
         let expected: Vec<usize> =
             (1..=messages.len()).map(|n| messages[..n].iter().map(Vec::len).sum()).collect();
@@ -104,7 +108,7 @@ mod tests {
             }
             assert_eq!(ends, expected, "cut every {cut}");
             assert!(!cursor.closed());
-            cursor.advance(&encode(CLOSE, &[3, 232]));
+            cursor.advance(&[0x88, 2, 3, 232]);
             assert!(cursor.closed());
         }
     }

@@ -3,31 +3,21 @@
 //! A browser hides HTTP statuses from the Zero client, which then waits five seconds. An `error`
 //! message on an open socket can ask for less.
 
+use std::future::poll_fn;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
-use axum::http::StatusCode;
-use axum::http::header::{
-    CONNECTION, SEC_WEBSOCKET_ACCEPT, SEC_WEBSOCKET_KEY, SEC_WEBSOCKET_PROTOCOL, UPGRADE,
-};
-use axum::response::{IntoResponse, Response};
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
-use hyper::upgrade::OnUpgrade;
-use hyper_util::rt::TokioIo;
 use serde_json::json;
-use sha1::{Digest, Sha1};
-use tokio::io::{AsyncWriteExt, copy, sink};
-use tokio::time::Instant;
+use syncline_socket::Compression;
+use syncline_socket::websocket::WebSocket;
+use tokio::time::{Instant, timeout};
 use tokio_util::sync::CancellationToken;
+use yawc::close::CloseCode;
+use yawc::frame::Frame;
 
-use crate::dial::Handshake;
-use crate::frames::{self, CLOSE, TEXT};
-use crate::tunnel::LINGER;
+use crate::tunnel::{LINGER, STALL_TIMEOUT};
 
-const ACCEPT_SUFFIX: &str = "258EAFA5-E914-47DA-95CA-C5AB0DC85B11";
-const GOING_AWAY: u16 = 1001;
 const BATCH_INTERVAL: Duration = Duration::from_millis(100);
 const MIN_BATCH: usize = 50;
 /// The time that each connection adds to a move between workers.
@@ -39,46 +29,36 @@ pub enum Disconnect {
     Leaving,
     Spreading,
     Stale,
+    WorkerLost,
     NoWorker,
     Full,
 }
 
 impl Disconnect {
-    /// Encodes the error message for the client, and then a Close frame.
-    pub fn frames(self) -> Vec<u8> {
+    /// The error message for the client, and then a Close frame.
+    pub fn frames(self) -> [Frame; 2] {
         let (kind, message, backoff_ms) = match self {
             Self::Leaving => ("Rehome", "The gateway is restarting.", 250),
             Self::Spreading => ("Rehome", "Another worker has more room.", 250),
             Self::Stale => ("Rehome", "Another worker has fresher data.", 250),
+            Self::WorkerLost => ("Rehome", "The gateway has lost its worker.", 500),
             Self::NoWorker => ("Rehome", "The cluster has no ready worker yet.", 500),
             Self::Full => ("ServerOverloaded", "The cluster is at its connection limit.", 5000),
         };
         // Without this origin, the client takes any error as final.
         let body = json!({"kind": kind, "message": message, "origin": "zeroCache", "maxBackoffMs": backoff_ms});
-        let error = json!(["error", body]).to_string();
-        [frames::encode(TEXT, error.as_bytes()), frames::encode(CLOSE, &GOING_AWAY.to_be_bytes())]
-            .concat()
+        [Frame::text(json!(["error", body]).to_string()), Frame::close(CloseCode::Away, "")]
     }
 }
 
-/// Refuses a client. It completes the upgrade only to tell the client why.
-pub fn refuse(handshake: &Handshake, client: OnUpgrade, reason: Disconnect) -> Response {
-    tokio::spawn(tokio::time::timeout(LINGER, async move {
-        let mut client = TokioIo::new(client.await.ok()?);
-        client.write_all(&reason.frames()).await.ok()?;
-        client.shutdown().await.ok()?;
-        copy(&mut client, &mut sink()).await.ok()
-    }));
-    let key = handshake.headers.get(SEC_WEBSOCKET_KEY).map_or(&[][..], |key| key.as_bytes());
-    let accept = Sha1::new().chain_update(key).chain_update(ACCEPT_SUFFIX).finalize();
-    let accept = BASE64_STANDARD.encode(accept);
-    let headers =
-        [(CONNECTION, "upgrade"), (UPGRADE, "websocket"), (SEC_WEBSOCKET_ACCEPT, &accept)];
-    let mut reply = (StatusCode::SWITCHING_PROTOCOLS, headers).into_response();
-    if let Some(protocol) = handshake.headers.get(SEC_WEBSOCKET_PROTOCOL) {
-        reply.headers_mut().insert(SEC_WEBSOCKET_PROTOCOL, protocol.clone());
+/// Tells a client why it is sent away, and closes its socket.
+pub async fn send_away(mut socket: WebSocket, reason: Disconnect) {
+    // After half a message, only a close frame is still valid.
+    for frame in reason.frames().into_iter().skip(socket.is_mid_message().into()) {
+        let _ = socket.put(frame, Compression::Never);
     }
-    reply
+    let _ = timeout(STALL_TIMEOUT, poll_fn(|cx| socket.poll_flush(cx))).await;
+    let _ = timeout(LINGER, socket.into_stream().close(true)).await;
 }
 
 /// How long a connection waits when this many move to other workers. Those with the same key, such

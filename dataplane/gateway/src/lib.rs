@@ -4,11 +4,13 @@
 
 mod admin;
 mod admission;
+mod connect;
 mod dial;
 mod frames;
 mod freshness;
 mod handover;
 mod metrics;
+mod mux;
 mod ownership;
 mod relays;
 mod rendezvous;
@@ -16,6 +18,7 @@ mod requests;
 pub mod routes_file;
 mod spread;
 mod table;
+pub mod tls;
 mod tunnel;
 mod wake;
 
@@ -27,7 +30,6 @@ use axum::Router;
 use axum::extract::{Path, Request, State};
 use axum::http::{HeaderValue, StatusCode};
 use axum::middleware::map_request_with_state;
-use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use syncline_model::address::Ranges;
 use syncline_model::cluster::ClusterId;
@@ -37,9 +39,9 @@ use tokio::sync::{mpsc, watch};
 use tokio_util::sync::CancellationToken;
 
 use admission::Admissions;
-use dial::{DialOutcome, Handshake};
+use connect::{SocketOptions, connect};
 use freshness::FreshnessMonitor;
-use handover::{Disconnect, Drain};
+use handover::Drain;
 use metrics::Metrics;
 use spread::Spread;
 use table::RouteTable;
@@ -82,6 +84,8 @@ pub struct Gateway {
     retiring: CancellationToken,
     drain: Drain,
     metrics: Metrics,
+    muxes: mux::Pool,
+    socket_options: SocketOptions,
     waker: Waker,
     spread: Spread,
     freshness: FreshnessMonitor,
@@ -91,7 +95,10 @@ pub struct Gateway {
 
 impl Gateway {
     pub fn new(config: Config, routes: watch::Receiver<Routes>) -> Arc<Self> {
+        let metrics = Metrics::new();
         let gateway = Arc::new(Self {
+            muxes: mux::Pool::new(metrics.sent_bytes.clone()),
+            socket_options: SocketOptions::new(),
             waker: Waker::new(config.knocks.clone()),
             spread: Spread::new(routes.clone()),
             freshness: FreshnessMonitor::start(routes.clone(), config.stale_grace),
@@ -101,7 +108,7 @@ impl Gateway {
             admissions: Admissions::default(),
             retiring: CancellationToken::new(),
             drain: Drain::default(),
-            metrics: Metrics::new(),
+            metrics,
         });
         metrics::define(&gateway);
         gateway
@@ -173,53 +180,5 @@ async fn cluster_readiness(
             (StatusCode::SERVICE_UNAVAILABLE, "This cluster has no ready worker.")
         }
         Some(_) => (StatusCode::OK, "OK"),
-    }
-}
-
-async fn connect(State(gateway): State<Arc<Gateway>>, mut request: Request) -> Response {
-    let Some(handshake) = Handshake::read(&request) else {
-        let advice = "This route takes a Zero client's WebSocket.";
-        return (StatusCode::BAD_REQUEST, advice).into_response();
-    };
-    let Some((cluster, route)) = gateway.table.find(&request, handshake.base.as_deref()) else {
-        return UNKNOWN.into_response();
-    };
-    let client = hyper::upgrade::on(&mut request);
-    let Some(admission) = gateway.admissions.admit(&cluster, route.connection_limit()) else {
-        gateway.metrics.count("full");
-        return handover::refuse(&handshake, client, Disconnect::Full);
-    };
-    let spread = gateway.spread.watch(&cluster);
-    let outcome = tokio::select! {
-        biased;
-        () = gateway.drain.begun() => {
-            gateway.metrics.count("draining");
-            return handover::refuse(&handshake, client, Disconnect::Leaving);
-        }
-        outcome = dial::reach(&gateway, &cluster, &handshake) => outcome,
-    };
-    gateway.metrics.count(outcome.code());
-    match outcome {
-        DialOutcome::Upgraded(reply, socket, worker) => {
-            let group = handshake.client_group;
-            let evicted = gateway.freshness.evicted(&cluster, &worker, &group);
-            tokio::spawn(async move {
-                let leave = async {
-                    tokio::select! {
-                        () = gateway.drain.my_turn() => Disconnect::Leaving,
-                        () = spread.lost(&group, &worker) => Disconnect::Spreading,
-                        () = evicted => Disconnect::Stale,
-                    }
-                };
-                if let Ok(client) = client.await {
-                    tunnel::run(client, socket, leave, &gateway.metrics.sent_bytes).await;
-                }
-                drop(admission);
-            });
-            reply
-        }
-        DialOutcome::Declined(reply) => reply,
-        DialOutcome::NoWorker => handover::refuse(&handshake, client, Disconnect::NoWorker),
-        DialOutcome::NoCluster => UNKNOWN.into_response(),
     }
 }

@@ -8,14 +8,14 @@ use syncline_telemetry::metrics::{BYTES, By, COUNT, Counter, KeyValue, Metric, O
 use crate::Gateway;
 
 pub struct Metrics {
-    pub sent_bytes: AtomicU64,
+    pub sent_bytes: Arc<AtomicU64>,
     handshakes: Counter<u64>,
 }
 
 impl Metrics {
     pub fn new() -> Self {
         let handshakes = counter("syncline.gateway.handshakes", "Connections to known clusters.");
-        Self { sent_bytes: AtomicU64::new(0), handshakes }
+        Self { sent_bytes: Arc::default(), handshakes }
     }
 
     pub fn count(&self, outcome: &'static str) {

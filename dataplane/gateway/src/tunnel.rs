@@ -1,4 +1,4 @@
-//! Carries an upgraded connection's bytes both ways.
+//! Passes a client's bytes both ways on a connection of its own, for a worker that takes no mux.
 
 use std::io;
 use std::pin::pin;
@@ -7,20 +7,18 @@ use std::time::Duration;
 
 use hyper::upgrade::Upgraded;
 use hyper_util::rt::TokioIo;
+use syncline_socket::GREETING_TIME;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, copy, sink, split};
 use tokio::time::{sleep, timeout};
 
-use crate::frames::FrameCursor;
+use crate::frames::{self, FrameCursor};
 use crate::handover::Disconnect;
 
 /// How long one direction may outlast the other. Closing with unread input resets the socket,
 /// which could cost the client the Close frame that tells it why.
 pub const LINGER: Duration = Duration::from_secs(2);
 /// A client that takes nothing for this long is dropped.
-const STALL_TIMEOUT: Duration = Duration::from_secs(60);
-/// The least time before a client is sent away. An error just after the worker's `connected` can
-/// stop the stock client for good.
-const SETTLING_TIME: Duration = Duration::from_secs(1);
+pub const STALL_TIMEOUT: Duration = Duration::from_secs(60);
 const BUFFER_BYTES: usize = 8 * 1024;
 
 /// Relays until either side closes. When `leave` resolves, the client is sent away after the
@@ -31,7 +29,7 @@ pub async fn run(
     leave: impl Future<Output = Disconnect>,
     sent_bytes: &AtomicU64,
 ) {
-    let leave = async { tokio::join!(leave, sleep(SETTLING_TIME)).0 };
+    let leave = async { tokio::join!(leave, sleep(GREETING_TIME)).0 };
     let (mut from_client, mut to_client) = split(TokioIo::new(client));
     let (from_worker, mut to_worker) = split(TokioIo::new(worker));
     let mut up = pin!(async {
@@ -76,10 +74,11 @@ async fn relay_down(
             passed += cursor.advance(&buffer[passed..read]);
         }
         timeout(STALL_TIMEOUT, client.write_all(&buffer[..passed])).await??;
+        timeout(STALL_TIMEOUT, client.flush()).await??;
         sent_bytes.fetch_add(passed as u64, Ordering::Relaxed);
     }
     if let Some(reason) = leaving.filter(|_| !cursor.closed()) {
-        timeout(STALL_TIMEOUT, client.write_all(&reason.frames())).await??;
+        timeout(STALL_TIMEOUT, client.write_all(&frames::encode(reason.frames())?)).await??;
     }
     Ok(())
 }

@@ -77,6 +77,9 @@ impl AdminAuth {
 pub(crate) async fn note_client(State(trusted): State<Trusted>, mut request: Request) -> Request {
     let client = trusted.client(request.extensions(), request.headers());
     request.extensions_mut().insert(client);
+    if let Some(gateway) = trusted.gateway(request.extensions()) {
+        request.extensions_mut().insert(gateway);
+    }
     request
 }
 

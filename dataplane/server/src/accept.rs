@@ -15,6 +15,8 @@ use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use tokio::net::{TcpListener, TcpStream};
+use tokio_rustls::server::TlsStream;
+use tokio_util::either::Either;
 
 /// The limit on a request's headers. The stock client puts up to 8 KB in one header, and browsers
 /// add cookies.
@@ -24,22 +26,29 @@ const FIRST_REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 /// may send a request on one that is closing. Google's keep theirs longest, for 600 seconds.
 const KEEP_ALIVE_TIMEOUT: Duration = Duration::from_secs(620);
 
+/// A client's connection, plain or encrypted.
+pub type Stream = Either<TcpStream, Box<TlsStream<TcpStream>>>;
+
 /// What hyper is given for each connection, and so what an upgrade gives back.
-type Io = TokioIo<TcpStream>;
+type Io = TokioIo<Stream>;
 
 /// Serves until it is dropped. Connections that are open by then carry on.
 pub async fn serve(mut listener: TcpListener, router: Router) -> ! {
     loop {
         // This `accept` waits out errors such as a lack of file descriptors.
         let (stream, peer) = Listener::accept(&mut listener).await;
-        take(stream, peer, router.clone(), FIRST_REQUEST_TIMEOUT);
+        let _ = stream.set_nodelay(true);
+        serve_connection(Stream::Left(stream), peer, router.clone());
     }
 }
 
 /// Starts serving one connection. It is apart from the `async fn`, which is compiled with its
 /// caller, and so optimised less.
-fn take(stream: TcpStream, peer: SocketAddr, router: Router, first_request_timeout: Duration) {
-    let _ = stream.set_nodelay(true);
+pub fn serve_connection(stream: Stream, peer: SocketAddr, router: Router) {
+    take(stream, peer, router, FIRST_REQUEST_TIMEOUT);
+}
+
+fn take(stream: Stream, peer: SocketAddr, router: Router, first_request_timeout: Duration) {
     let routes = TowerToHyperService::new(router);
     let has_request = Arc::new(AtomicBool::new(false));
     let requested = has_request.clone();
@@ -71,7 +80,7 @@ pub enum UpgradeError {
 }
 
 /// Waits for an upgrade. Returns its socket, and the bytes that were read past the request.
-pub async fn take_socket(upgrade: OnUpgrade) -> Result<(TcpStream, Bytes), UpgradeError> {
+pub async fn take_socket(upgrade: OnUpgrade) -> Result<(Stream, Bytes), UpgradeError> {
     let parts = upgrade.await?.downcast::<Io>().map_err(|_| UpgradeError::OtherServer)?;
     Ok((parts.io.into_inner(), parts.read_buf))
 }
@@ -119,7 +128,7 @@ mod tests {
             client.write_all(sent.as_bytes()).await.unwrap();
             let (stream, peer) = listener.accept().await.unwrap();
             stream.readable().await.unwrap();
-            take(stream, peer, Router::new(), Duration::from_millis(50));
+            take(Stream::Left(stream), peer, Router::new(), Duration::from_millis(50));
             client
         };
         let mut kept = connect("GET / HTTP/1.1\r\nHost: a\r\n\r\n").await;

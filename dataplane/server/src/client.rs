@@ -3,7 +3,7 @@
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
 use axum::extract::ConnectInfo;
-use axum::http::{Extensions, HeaderMap};
+use axum::http::{Extensions, HeaderMap, HeaderName};
 use syncline_model::address::Ranges;
 use syncline_model::routing::CLIENT_HEADER;
 
@@ -20,18 +20,36 @@ pub struct Trusted {
     pub gateways: Ranges,
 }
 
+/// Proof that a connection's peer is one of [`Trusted::gateways`].
+#[derive(Clone, Copy)]
+pub struct TrustedGateway(());
+
+impl TrustedGateway {
+    /// The client that the gateway names in a request's headers.
+    pub fn client(self, headers: &HeaderMap) -> Option<ClientAddress> {
+        parse_hop(headers.get(CLIENT_HEADER)?.as_bytes()).map(ClientAddress::of)
+    }
+}
+
+impl ClientAddress {
+    fn of(address: IpAddr) -> Self {
+        Self(match address {
+            IpAddr::V6(address) => Ipv6Addr::from_bits(address.to_bits() >> 64 << 64).into(),
+            v4 => v4,
+        })
+    }
+}
+
 impl Trusted {
     /// The address of a request's client. `extensions` are those of a request that [`crate::serve`]
     /// accepted.
     pub fn client(&self, extensions: &Extensions, headers: &HeaderMap) -> ClientAddress {
-        let peer = extensions.get::<ConnectInfo<SocketAddr>>();
-        let peer = peer.map_or(Ipv4Addr::LOCALHOST.into(), |peer| peer.ip().to_canonical());
-        let named = headers.get(CLIENT_HEADER).filter(|_| self.gateways.contains(peer));
-        let named = named.and_then(|value| parse_hop(value.as_bytes()));
-        ClientAddress(match named.unwrap_or_else(|| self.behind_proxies(peer, headers)) {
-            IpAddr::V6(address) => Ipv6Addr::from_bits(address.to_bits() >> 64 << 64).into(),
-            v4 => v4,
-        })
+        let named = self.gateway(extensions).and_then(|gateway| gateway.client(headers));
+        named.unwrap_or_else(|| ClientAddress::of(self.behind_proxies(peer(extensions), headers)))
+    }
+
+    pub fn gateway(&self, extensions: &Extensions) -> Option<TrustedGateway> {
+        self.gateways.contains(peer(extensions)).then_some(TrustedGateway(()))
     }
 
     /// Walks back from the peer for as long as a trusted proxy vouches for the hop before it.
@@ -46,6 +64,17 @@ impl Trusted {
         }
         client
     }
+}
+
+/// Whether a header is one by which proxies tell of their own client.
+pub fn is_proxy_header(header: &HeaderName) -> bool {
+    let name = header.as_str();
+    matches!(name, "forwarded" | "via" | "x-real-ip") || name.starts_with("x-forwarded-")
+}
+
+fn peer(extensions: &Extensions) -> IpAddr {
+    let peer = extensions.get::<ConnectInfo<SocketAddr>>();
+    peer.map_or(Ipv4Addr::LOCALHOST.into(), |peer| peer.ip().to_canonical())
 }
 
 fn parse_hop(hop: &[u8]) -> Option<IpAddr> {

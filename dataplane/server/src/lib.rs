@@ -4,6 +4,6 @@ mod accept;
 mod client;
 mod listen;
 
-pub use accept::{UpgradeError, serve, take_socket};
-pub use client::{ClientAddress, Trusted};
+pub use accept::{Stream, UpgradeError, serve, serve_connection, take_socket};
+pub use client::{ClientAddress, Trusted, TrustedGateway, is_proxy_header};
 pub use listen::listen;

@@ -49,6 +49,7 @@ use syncline_model::node::ServingStatus;
 use syncline_resume::Records;
 pub use syncline_shard::{ColumnPolicy, Keys, is_secret};
 use syncline_shard::{Context, Memory, Settings, SystemClock};
+use syncline_socket::{mux, websocket};
 use tokio::sync::{Semaphore, oneshot};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
@@ -92,7 +93,7 @@ struct Shared {
     shards: Shards,
     /// Limits how many long pokes have their frames made at once.
     downloads: FairSemaphore,
-    socket_options: yawc::Options,
+    socket_options: websocket::Options,
     metrics: Arc<Metrics>,
     cached_insights: insights::CachedInsights,
     admissions: Semaphore,
@@ -148,7 +149,7 @@ impl Worker {
             health: Health::default(),
             known_users: KnownUsers::default(),
             recent_mutations: config.mutation_limit.map(|limit| RecentMutations::new(limit).into()),
-            socket_options: session::socket_options(&config),
+            socket_options: websocket::Options::new(config.max_frame_bytes, config.compression),
             cached_insights: Default::default(),
             connection_limiter: RateLimiter::new(rate_limit::CONNECTIONS),
             cookie_warnings: RateLimiter::new(rate_limit::WARNINGS),
@@ -172,11 +173,12 @@ impl Worker {
         Ok((Self(shared), ended))
     }
 
-    /// The socket and named queries, at the root and under any one path segment.
+    /// The socket and named queries, at the root and under any one path segment, and gateways' mux.
     pub fn routes(&self) -> Router {
         Router::new()
             .route("/sync/{version}/connect", get(session::connect))
             .route("/{base}/sync/{version}/connect", get(session::connect))
+            .route(mux::PATH, get(session::accept_mux))
             .merge(reads::routes(&self.0))
             .with_state(self.0.clone())
     }

@@ -6,6 +6,7 @@ use std::net::SocketAddr;
 use axum::extract::ConnectInfo;
 use http::header::{HOST, ORIGIN};
 use http::{HeaderName, HeaderValue, Request, Version};
+use syncline_server::is_proxy_header;
 use url::{Host, Url};
 
 /// Whether a request really comes from this machine. A loopback peer is not enough. It may be a
@@ -25,10 +26,7 @@ pub fn is_local<B>(request: &Request<B>) -> bool {
 /// Whether a header shows that a proxy passed the request on. Our own gateway names the cluster in
 /// a header that starts with `syncline-`.
 fn is_from_proxy(header: &HeaderName) -> bool {
-    let name = header.as_str();
-    matches!(name, "forwarded" | "via" | "x-real-ip")
-        || name.starts_with("x-forwarded-")
-        || name.starts_with("syncline-")
+    is_proxy_header(header) || header.as_str().starts_with("syncline-")
 }
 
 fn is_loopback(prefix: &str, value: &HeaderValue) -> bool {

@@ -6,13 +6,15 @@ import {run, settles} from '../harness/kubernetes.ts';
 import {expose} from '../harness/network.ts';
 import {startWriting, syncs} from '../harness/tenant.ts';
 
+const KINDS = [
+  ['HTTPRoute', 'gateway.networking.k8s.io'],
+  ['ListenerSet', 'gateway.networking.k8s.io'],
+  ['PodMonitor', 'monitoring.coreos.com'],
+];
+
 /** Other projects' kinds, with any fields, unless the real ones are installed. No controller serves them. */
-async function declareKinds(here) {
-  for (const [kind, group] of [
-    ['HTTPRoute', 'gateway.networking.k8s.io'],
-    ['ListenerSet', 'gateway.networking.k8s.io'],
-    ['PodMonitor', 'monitoring.coreos.com'],
-  ]) {
+export async function declareKinds(here, kinds = KINDS) {
+  for (const [kind, group] of kinds) {
     const plural = `${kind.toLowerCase()}s`;
     const name = `${plural}.${group}`;
     if (await here.kubectl(['get', `crd/${name}`, '--ignore-not-found'])) continue;

@@ -4,6 +4,7 @@ import {isReset} from '../../harness/index.ts';
 import {Process} from '../../harness/process.ts';
 import {Namespace, settles, setting} from '../harness/kubernetes.ts';
 import {NO_FOOTPRINT, startTenant, startWriting, syncs} from '../harness/tenant.ts';
+import {gatewayTls} from './gateway-tls.ts';
 import {platform} from './platform.ts';
 
 export async function standalone(t) {
@@ -41,6 +42,8 @@ export async function standalone(t) {
     for (const {spec} of await here.get('pods', own)) assert.ok(spec.volumes.every(volume => !volume.projected));
     await syncs(t, tenant, url);
   });
+
+  await t.test('the gateway ends TLS, and may read no Secret but the certificates', () => gatewayTls({here, values}));
 
   await t.test('the schema refuses mistakes and names them', async () => {
     await assert.rejects(write({}, 'my-shop'), /lower-case letters and digits/);

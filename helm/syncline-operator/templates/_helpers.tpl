@@ -4,6 +4,16 @@
 {{ regexReplaceAll "^https?://([^/:]+).*$" .Values.gateway.urlTemplate "${1}" | lower }}
 {{- end }}
 
+{{/* The name that covers every cluster's host. */}}
+{{- define "location.hostPattern" -}}
+{{ regexReplaceAll "^[^.]*\\{id\\}[^.]*" (include "location.host" .) "*" }}
+{{- end }}
+
+{{/* The Secret with the certificate for that name, if the gateway ends TLS. */}}
+{{- define "location.tlsSecret" -}}
+{{ .Values.gateway.tls.secret | default "syncline-gateway-certificate" }}
+{{- end }}
+
 {{/*
 The annotations of every Ingress, as JSON. A WebSocket's reply must repeat a header of up to 8 KB, for which nginx has
 4 KB. nginx refuses buffers whose sizes do not fit each other, so whoever sets the size sets the rest too.
@@ -54,6 +64,11 @@ The annotations of every Ingress, as JSON. A WebSocket's reply must repeat a hea
 {{- $rules := include "common.routeRules" (dict "root" $ "component" "gateway") | fromJsonArray }}
 {{- $api := dict "parentRef" (include "common.parentRef" $ | fromJson) "rules" $rules "port" .port "annotations" .annotations "listenerSets" .listenerSets "clusterIssuer" (.clusterIssuer | default nil) "besideIngress" $.Values.ingress.enabled }}
 {{- $_ := set $settings "gatewayApi" $api }}
+{{- end }}
+{{- end }}
+{{- with .Values.gateway.tls }}
+{{- if .enabled }}
+{{- $_ := set $settings "gatewayTls" (dict "serviceAccount" "syncline-gateway" "clusterIssuer" (.clusterIssuer | default nil) "besideIngress" $.Values.ingress.enabled) }}
 {{- end }}
 {{- end }}
 {{- $clusters := pick .Values.clusters "storageClass" "nodeSelector" "tolerations" "affinity" "priorityClassName" "monitoringNamespaces" "connectionsPerWorker" }}

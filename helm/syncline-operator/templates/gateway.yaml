@@ -1,5 +1,6 @@
 {{- $gateway := dict "root" $ "component" "gateway" "values" .Values.gateway }}
 {{- $host := include "location.host" . }}
+{{- $tls := .Values.gateway.tls }}
 {{- if and .Values.region.enabled (not (contains "{id}" $host)) }}
 {{- fail "A region's tenants must not share an origin: set gateway.urlTemplate like https://{id}.eu.example.com" }}
 {{- end }}
@@ -31,8 +32,24 @@ spec:
             - --trusted-proxies=10.0.0.0/8,100.64.0.0/10,172.16.0.0/12,192.168.0.0/16,fc00::/7
             {{- end }}
             {{- end }}
+            {{- if $tls.enabled }}
+            - "--tls-listen=[::]:4443"
+            - {{ print "--certificate-secret=" .Release.Namespace "/" (include "location.tlsSecret" .) | quote }}
+            {{- with $tls.proxyProtocol }}
+            - {{ print "--proxy-protocol=" (join "," .) | quote }}
+            {{- end }}
+            {{- if $tls.clusterIssuer }}
+            - "--challenge-listen=[::]:4080"
+            {{- end }}
+            {{- end }}
           ports:
             - {name: http, containerPort: 4848}
+            {{- if $tls.enabled }}
+            - {name: https, containerPort: 4443}
+            {{- if $tls.clusterIssuer }}
+            - {name: challenges, containerPort: 4080}
+            {{- end }}
+            {{- end }}
             - {name: metrics, containerPort: 9464}
           readinessProbe:
             httpGet: {path: /readyz, port: http}
@@ -47,6 +64,6 @@ spec:
 ---
 {{ include "common.availability" $gateway }}
 {{- if or .Values.ingress.enabled .Values.gatewayApi.enabled }}
-{{- $host = regexReplaceAll "^[^.]*\\{id\\}[^.]*" (required "ingress.enabled and gatewayApi.enabled need gateway.urlTemplate" $host) "*" }}
+{{- $host = required "ingress.enabled and gatewayApi.enabled need gateway.urlTemplate" (include "location.hostPattern" .) }}
 {{- include "common.routes" (merge (dict "host" $host "annotations" (include "location.ingressAnnotations" . | fromJson)) $gateway) }}
 {{- end }}

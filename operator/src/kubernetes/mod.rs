@@ -4,6 +4,7 @@
 //! `location` writes them from the agent's desired state.
 
 mod cache;
+pub mod certificates;
 pub mod crd;
 mod lease;
 mod location;

@@ -25,15 +25,16 @@ const REFRESH: Duration = Duration::from_secs(10);
 const WAKE_TIMEOUT: Duration = Duration::from_secs(5);
 const WAKES_AT_ONCE: usize = 64;
 
-/// Returns once the routes are known, and keeps them current while anyone listens. Without a
-/// `namespace` it looks in all. With a `host`, in which `{id}` stands for the cluster, clusters are
-/// told apart by host name and not by path. The clusters in `wake_requests` are woken.
+/// Returns the routes and their clusters once they are known, and keeps them current while anyone
+/// listens. Without a `namespace` it looks in all. With a `host`, in which `{id}` stands for the
+/// cluster, clusters are told apart by host name and not by path. The clusters in `wake_requests`
+/// are woken.
 pub async fn discover(
     client: Client,
     namespace: Option<&str>,
     host: Option<String>,
     wake_requests: mpsc::UnboundedReceiver<ClusterId>,
-) -> watch::Receiver<Routes> {
+) -> (watch::Receiver<Routes>, Store<SyncCluster>) {
     let ((clusters, cluster_writer), (slices, slice_writer)) =
         (reflector::store(), reflector::store());
     let workers = watcher::Config::default().labels(&format!("{CLUSTER},{ROLE}=worker"));
@@ -52,6 +53,7 @@ pub async fn discover(
     let _ = tokio::join!(clusters.wait_until_ready(), slices.wait_until_ready());
 
     tokio::spawn(forward_wake_requests(client, clusters.clone(), wake_requests));
+    let known = clusters.clone();
     let current = move || routes(clusters.state(), &slices.state(), host.as_deref());
     let (sender, receiver) = watch::channel(current());
     tokio::spawn(async move {
@@ -63,7 +65,7 @@ pub async fn discover(
         }
         watches.abort();
     });
-    receiver
+    (receiver, known)
 }
 
 /// Writes wake requests to Kubernetes. One that is lost is repeated by the client that still waits.

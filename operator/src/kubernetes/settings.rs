@@ -44,6 +44,7 @@ pub struct Settings {
     #[serde(default)]
     pub ingress: Ingress,
     pub gateway_api: Option<GatewayApi>,
+    pub gateway_tls: Option<GatewayTls>,
     #[serde(default)]
     pub allow: AllowLists,
 }
@@ -156,6 +157,18 @@ pub struct GatewayApi {
     pub annotations: BTreeMap<String, String>,
     /// An HTTPRoute's rules, which lead to the gateway's Service.
     pub rules: Value,
+    /// Whether domains get an Ingress as well.
+    pub beside_ingress: bool,
+}
+
+/// How clusters' own domains get their certificates to a gateway that ends TLS.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct GatewayTls {
+    /// The gateway's, which is given the right to read them.
+    pub service_account: String,
+    /// The cert-manager issuer of their certificates.
+    pub cluster_issuer: Option<String>,
     /// Whether domains get an Ingress as well.
     pub beside_ingress: bool,
 }

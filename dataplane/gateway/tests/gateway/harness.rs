@@ -42,6 +42,16 @@ pub async fn read_head(socket: &mut TcpStream) -> std::io::Result<String> {
     Ok(head)
 }
 
+/// Reads the head of a request, as a worker of a release that has no mux.
+pub async fn read_request(socket: &mut TcpStream) -> std::io::Result<String> {
+    let head = read_head(socket).await?;
+    if head.starts_with("GET /mux ") {
+        socket.write_all(b"HTTP/1.1 404 X\r\ncontent-length: 0\r\n\r\n").await?;
+        return Err(std::io::ErrorKind::Unsupported.into());
+    }
+    Ok(head)
+}
+
 /// Answers with one status. After a 101 it sends its name, then echoes.
 pub struct Worker {
     address: WorkerAddress,
@@ -58,7 +68,7 @@ impl Worker {
             while let Ok((mut socket, _)) = listener.accept().await {
                 let seen = seen.clone();
                 tokio::spawn(async move {
-                    let head = read_head(&mut socket).await?;
+                    let head = read_request(&mut socket).await?;
                     seen.lock().push(head);
                     answer(socket, name, status).await
                 });
@@ -127,7 +137,7 @@ impl Rig {
     }
 
     pub async fn upgrade(&self, path: &str, host: &str, headers: &str) -> Client {
-        let upgrade = "Connection: Upgrade\r\nUpgrade: websocket\r\n\
+        let upgrade = "Connection: Upgrade\r\nUpgrade: websocket\r\nSec-WebSocket-Version: 13\r\n\
                        Sec-WebSocket-Key: dGhlIHNhbXBsZSBub25jZQ==\r\n";
         self.request(path, host, &format!("{upgrade}{headers}")).await
     }

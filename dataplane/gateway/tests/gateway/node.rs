@@ -7,7 +7,7 @@ use syncline_model::routing::{Announcement, Freshness, Identity, Route, WorkerAd
 use tokio::io::AsyncWriteExt;
 use tokio::net::{TcpListener, TcpStream};
 
-use crate::harness::read_head;
+use crate::harness::read_request;
 
 pub struct Node {
     pub address: WorkerAddress,
@@ -69,7 +69,7 @@ async fn answer(
     name: &str,
     state: Arc<Mutex<State>>,
 ) -> std::io::Result<()> {
-    let head = read_head(&mut socket).await?;
+    let head = read_request(&mut socket).await?;
     let reply = {
         let state = &mut *state.lock();
         let identity = &state.announcement.identity;

@@ -11,13 +11,13 @@ use syncline_protocol::up::{InitConnection, NamedQuery, QueryOp};
 use syncline_query::Views;
 use syncline_shard::record::Visit;
 use syncline_shard::{Identity, Join, MAX_QUERIES, Past, Schema, overloaded, retry_soon};
+use syncline_socket::GREETING_TIME;
 use tokio::time::{sleep, timeout};
 
 use crate::Shared;
 use crate::app::AppCaller;
 use crate::owners::OwnershipClaim;
 use crate::shards::{Peer, PushLock, SessionHandle};
-use crate::socket::GREETING_TIME;
 
 /// How long a connection waits for the first copy, or for the coordinator, before it is sent away.
 pub(super) const PATIENCE: Duration = Duration::from_secs(20);

@@ -4,6 +4,7 @@
 mod admission;
 mod analyzer;
 mod authorizer;
+mod carried;
 mod pusher;
 mod reader;
 mod upgrade;
@@ -15,6 +16,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 pub(crate) use authorizer::{POSTPONEMENT, confirm_outage};
+pub(crate) use carried::accept_mux;
 use futures_util::StreamExt;
 use futures_util::future::{Either, OptionFuture};
 use futures_util::stream::FuturesUnordered;
@@ -26,7 +28,7 @@ use syncline_protocol::poke::Poke;
 use syncline_shard::{Request, retry_soon};
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::{sleep, timeout};
-pub(crate) use upgrade::{connect, socket_options};
+pub(crate) use upgrade::connect;
 
 use self::reader::{Charged, Reader, Source};
 use self::writer::write;

@@ -5,11 +5,12 @@ use std::time::{Duration, SystemTime};
 
 use futures_util::future::poll_immediate;
 use syncline_protocol::poke::Poke;
+use syncline_socket::Compression;
 use tokio::time::sleep;
 
 use crate::Shared;
 use crate::shards::{Outgoing, SessionHandle};
-use crate::socket::{CloseReason, Compression};
+use crate::socket::CloseReason;
 
 /// How long a mutation's result waits after `connected`. A mutation whose id overtakes `connected`
 /// is reported as a success, whatever its result. A client that still waits for one pushes it again

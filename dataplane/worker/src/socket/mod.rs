@@ -1,9 +1,9 @@
-//! One WebSocket, shared by the parts of a session that read it and write it, and the batch
+//! One client's socket, shared by the parts of a session that read it and write it, and the batch
 //! writer.
 
 mod fragments;
 mod state;
-mod tcp;
+mod transport;
 
 use std::future::poll_fn;
 use std::sync::Arc;
@@ -19,32 +19,20 @@ use syncline_protocol::down::Error;
 use syncline_protocol::poke::Poke;
 use syncline_shard::metrics::Counter;
 use syncline_shard::{Charge, Memory, Party, overloaded};
+use syncline_socket::{Compression, FRAGMENT_BYTES, SILENCE_TIMEOUT};
 use tokio::sync::Notify;
-use tokio::time::{Instant, sleep, timeout, timeout_at};
+use tokio::time::{Instant, timeout, timeout_at};
 use yawc::WebSocketError;
 use yawc::close::CloseCode;
 use yawc::frame::{Frame, OpCode};
 
-pub(crate) use self::state::SocketState;
-pub(crate) use self::tcp::SharedTcp;
+use self::state::SocketState;
+pub(crate) use self::transport::{Carried, Transport};
 
 /// How long a client may take no part of a poke before it is dropped.
 const STALL_TIMEOUT: Duration = Duration::from_secs(30);
-/// How long a client may be silent. Clients ping after five seconds, but a browser may hold a
-/// hidden tab's timers for a minute.
-const SILENCE_TIMEOUT: Duration = Duration::from_secs(90);
-/// How long an error waits after the greeting, the `connected` message. One that overtakes it is
-/// overwritten, and the client never retries.
-pub(crate) const GREETING_TIME: Duration = Duration::from_secs(1);
-/// A large frame is written in pieces, so that a slow link is not taken for a stalled one.
-const FRAGMENT_BYTES: usize = 256 << 10;
-/// Messages gather for one write until there is this much.
-const BUFFER_BYTES: usize = 64 << 10;
 /// A frame up to this size counts as part of what every connection costs.
 const UNCHARGED_BYTES: usize = 128 << 10;
-/// The smallest message that is compressed. Compressing a message of a row or two would double its
-/// CPU, to save a third of its bytes.
-pub(crate) const LEAST_COMPRESSED_BYTES: usize = 1 << 10;
 
 /// Why a session is over.
 pub(crate) enum CloseReason {
@@ -61,15 +49,6 @@ impl From<Error> for CloseReason {
     }
 }
 
-/// Whether a message may be compressed. Only downloads are compressed. A user whose own text
-/// travels beside a secret could otherwise change that text again and again, and learn the secret
-/// from the sizes of the updates.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Compression {
-    IfLarge,
-    Never,
-}
-
 /// What became of a poke that was offered without waiting.
 pub(crate) enum Offered {
     Written,
@@ -78,7 +57,7 @@ pub(crate) enum Offered {
     Declined(Box<Poke>),
 }
 
-/// One client's WebSocket: reading, writing and timeouts, on top of a [`SocketState`].
+/// One client's messages: reading, writing and timeouts, on top of a [`Transport`].
 pub(crate) struct Socket {
     state: Mutex<SocketState>,
     /// Held for one whole message, so that another cannot come between its fragments.
@@ -95,9 +74,14 @@ pub(crate) struct Socket {
 }
 
 impl Socket {
-    pub(crate) fn new(state: SocketState, sent_bytes: Arc<Counter>, memory: Arc<Memory>) -> Self {
+    pub(crate) fn new(
+        transport: Transport,
+        max_message_bytes: usize,
+        sent_bytes: Arc<Counter>,
+        memory: Arc<Memory>,
+    ) -> Self {
         Self {
-            state: state.into(),
+            state: SocketState::new(transport, max_message_bytes).into(),
             message_lock: Default::default(),
             active: true.into(),
             pong: Notify::new(),
@@ -196,17 +180,10 @@ impl Socket {
     ) -> Result<(), CloseReason> {
         let mut rest: Bytes = text.into();
         let bytes = rest.len();
-        // The library compresses every message of this size, so these must go around it.
-        let is_direct = compression == Compression::Never && bytes >= LEAST_COMPRESSED_BYTES;
         let _guard = self.message_lock.lock().await;
         let mut frame = Frame::text(rest.split_to(rest.len().min(FRAGMENT_BYTES)));
         loop {
-            let fragment = frame.with_fin(rest.is_empty());
-            if is_direct {
-                Box::pin(self.write_plain(fragment)).await?;
-            } else {
-                self.put(fragment).await?;
-            }
+            self.put(frame.with_fin(rest.is_empty()), compression).await?;
             if rest.is_empty() {
                 break;
             }
@@ -220,15 +197,16 @@ impl Socket {
     /// Writes a small poke from outside the session, if nothing else is being written.
     pub fn offer(&self, poke: Poke, scratch: &mut BytesMut) -> Offered {
         let mut state = self.state.lock();
-        if !state.is_free() {
+        let is_ending = state.is_ending;
+        let Some(transport) = state.open.as_mut().filter(|it| !is_ending && it.is_free()) else {
             return Offered::Declined(poke.into());
-        }
+        };
         let messages: SmallVec<[Vec<u8>; 4]> = poke.into_frames().collect();
         let bytes: usize = messages.iter().map(Vec::len).sum();
-        let written = state.send_plain(messages.into_iter().map(Frame::text), scratch);
+        let written = transport.send_plain(messages.into_iter().map(Frame::text), scratch);
         let Ok(is_written) = written else {
             // Part of a poke may be out, so nothing may follow it.
-            state.end();
+            state.open = None;
             return Offered::Buffered;
         };
         self.sent_bytes.add(bytes as u64);
@@ -244,7 +222,7 @@ impl Socket {
     }
 
     pub async fn flush(&self) -> Result<(), CloseReason> {
-        let mut flush = poll_fn(|cx| self.state.lock().poll_flush(cx));
+        let mut flush = poll_fn(|cx| self.state.lock().transport()?.poll_flush(cx));
         // Most writes never wait, and so need no timer.
         let flushed = match poll_immediate(&mut flush).await {
             Some(flushed) => Ok(flushed),
@@ -258,46 +236,40 @@ impl Socket {
     /// Waits until the client has received all that was sent, which buffers may still hold.
     pub async fn delivered(&self) -> Result<(), CloseReason> {
         let pong = self.pong.notified();
-        self.put(Frame::ping("")).await?;
+        self.put(Frame::ping(""), Compression::Never).await?;
         self.flush().await?;
         timeout(SILENCE_TIMEOUT, pong).await.map_err(|_| CloseReason::Gone)
     }
 
     pub async fn close(&self, code: CloseCode) {
-        let _ = self.put(Frame::close(code, "")).await;
+        let _ = self.put(Frame::close(code, ""), Compression::Never).await;
         let _ = self.flush().await;
     }
 
     pub fn is_mid_message(&self) -> bool {
-        self.state.lock().mid_message
+        self.state.lock().open.as_ref().is_some_and(Transport::is_mid_message)
     }
 
-    pub fn end(&self) -> Option<SharedTcp> {
-        self.state.lock().end()
+    /// Takes the transport, after which the socket can no longer be used.
+    pub fn end(&self) -> Option<Transport> {
+        self.state.lock().open.take()
     }
 
-    /// Ends when nothing has gone either way for a long time.
+    /// Ends when nothing has gone either way for a long time. A gateway answers its clients' pings,
+    /// and so does this for them.
     pub async fn fall_silent(&self) {
-        while self.active.swap(false, Relaxed) {
-            sleep(SILENCE_TIMEOUT).await;
+        if matches!(self.state.lock().open, Some(Transport::Carried(_))) {
+            return std::future::pending().await;
         }
+        syncline_socket::fall_silent(&self.active).await;
     }
 
-    /// Writes a frame uncompressed, once everything before it has gone out.
-    async fn write_plain(&self, frame: Frame) -> Result<(), CloseReason> {
+    async fn put(&self, mut frame: Frame, compression: Compression) -> Result<(), CloseReason> {
         loop {
-            if let Some(mut state) = Some(self.state.lock()).filter(|it| it.is_flushed()) {
-                let sent = state.send_plain([frame].into_iter(), &mut BytesMut::new());
-                return sent.map(drop).map_err(|_| CloseReason::Gone);
-            }
+            let put = self.state.lock().transport().and_then(|it| it.put(frame, compression));
+            let Some(returned) = put.map_err(|_| CloseReason::Gone)? else { return Ok(()) };
+            frame = returned;
             self.flush().await?;
         }
-    }
-
-    async fn put(&self, frame: Frame) -> Result<(), CloseReason> {
-        if self.state.lock().buffered_bytes >= BUFFER_BYTES {
-            self.flush().await?;
-        }
-        self.state.lock().put(frame).map_err(|_| CloseReason::Gone)
     }
 }

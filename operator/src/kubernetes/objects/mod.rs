@@ -21,6 +21,7 @@ use syncline_model::Secret;
 use syncline_model::cluster::Release;
 
 pub use crate::rules::Role;
+pub use domains::certificate_secret;
 pub use extras::{Reference, references};
 pub use kind::Kind;
 pub use nodes::{DATA_MOUNT, image, storage_gib};

@@ -402,3 +402,29 @@ fn a_domain_gets_a_listener_for_its_certificate_which_is_asked_for_once() {
         [json!(["Ingress", "acme", null]), listener(None), route("ListenerSet")]
     );
 }
+
+#[test]
+fn a_gateway_that_ends_tls_may_read_each_domains_certificate_and_no_other_secret() {
+    let objects = |tls_secret: Option<&str>, beside_ingress: bool| {
+        let tls = json!({"serviceAccount": "gateway", "clusterIssuer": "own", "besideIngress": beside_ingress});
+        let gateway_tls = serde_json::from_value(tls).unwrap();
+        let mut cluster = SyncCluster::example();
+        let domain = Domain { name: "a.app.test".into(), tls_secret: tls_secret.map(String::from) };
+        let secret = certificate_secret(&cluster.name_any(), &domain);
+        cluster.spec.domains = vec![domain];
+        let settings = Settings { gateway_tls, ..Settings::example(true) };
+        let mut objects = objects_in(&settings, &cluster, None);
+        objects.retain(|it| Kind::ROUTING.contains(&it.kind));
+        for Object { kind, body, .. } in &objects {
+            match kind {
+                Kind::Role => assert_eq!(body["rules"][0]["resourceNames"], json!([secret])),
+                Kind::Certificate => assert_eq!(body["spec"]["secretName"], secret),
+                _ => {}
+            }
+        }
+        objects.iter().map(|it| it.kind).collect::<Vec<_>>()
+    };
+    assert_eq!(objects(None, false), [Kind::Certificate, Kind::Role, Kind::RoleBinding]);
+    assert_eq!(objects(Some("mine"), false), [Kind::Role, Kind::RoleBinding]);
+    assert_eq!(objects(None, true), [Kind::Ingress, Kind::Role, Kind::RoleBinding]);
+}

@@ -1,7 +1,10 @@
 //! `syncline gateway`
 
+mod tls;
+
 use std::net::SocketAddr;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use syncline_gateway::{Config, Gateway, routes_file};
@@ -33,6 +36,8 @@ pub struct Args {
     /// The ranges of the proxies whose X-Forwarded-For is believed.
     #[arg(long, env = "SYNCLINE_TRUSTED_PROXIES", value_name = "RANGES")]
     trusted_proxies: Option<Ranges>,
+    #[command(flatten)]
+    tls: tls::Args,
     /// On SIGTERM, how long /readyz fails before clients are handed over.
     #[arg(
         long,
@@ -44,24 +49,35 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, stop: CancellationToken) -> anyhow::Result<()> {
+    let notice = Duration::from_secs(args.drain_notice.into());
+    let Some(gateway) = stop.run_until_cancelled(start(args)).await.transpose()? else {
+        return Ok(());
+    };
+    stop.cancelled().await;
+    gateway.drain(notice).await;
+    Ok(())
+}
+
+async fn start(args: Args) -> anyhow::Result<Arc<Gateway>> {
     let trusted_proxies = args.trusted_proxies.unwrap_or_default();
     let mut config = Config { trusted_proxies, ..Config::default() };
-    let routes = match args.routes {
-        Some(file) => routes_file::follow(file).await?,
+    let (routes, kubernetes) = match args.routes {
+        Some(file) => (routes_file::follow(file).await?, None),
         None => {
             let client = crate::operator::client().await?;
             let (knock, knocks) = tokio::sync::mpsc::unbounded_channel();
             config.knocks = Some(knock);
-            let discovery = discover(client, args.namespace.as_deref(), args.host_template, knocks);
-            let Some(routes) = stop.run_until_cancelled(discovery).await else { return Ok(()) };
-            routes
+            let (namespace, host) = (args.namespace.as_deref(), args.host_template);
+            let (routes, clusters) = discover(client.clone(), namespace, host, knocks).await;
+            (routes.clone(), Some(tls::Kubernetes { client, clusters, routes }))
         }
     };
     let gateway = Gateway::new(config, routes);
+    // The plain port answers probes, so it opens only once there are certificates.
+    let tls_address = tls::start(args.tls, kubernetes, gateway.router()).await?;
     let listener = crate::listen::bind(args.listen, "--listen")?;
-    println!("listening on http://{}", listener.local_addr()?);
+    let also = tls_address.map(|address| format!("\nlistening on https://{address}"));
+    println!("listening on http://{}{}", listener.local_addr()?, also.unwrap_or_default());
     tokio::spawn(syncline_server::serve(listener, gateway.router()));
-    stop.cancelled().await;
-    gateway.drain(Duration::from_secs(args.drain_notice.into())).await;
-    Ok(())
+    Ok(gateway)
 }
