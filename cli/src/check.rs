@@ -41,6 +41,9 @@ pub struct Args {
     /// Your own publications to sync, in place of the tables in `public`.
     #[arg(long, env = "ZERO_APP_PUBLICATIONS", value_delimiter = ',', value_name = "NAMES")]
     publications: Vec<String>,
+    /// The views to sync, separated by commas or as a JSON list.
+    #[arg(long, env = "SYNCLINE_VIEWS", value_name = "NAMES")]
+    views: Option<String>,
     /// The columns that may leave. Once you have chosen them, there are no notes about them.
     #[arg(long, env = "SYNCLINE_COLUMNS", hide_env_values = true, value_name = "LIST")]
     columns: Option<String>,
@@ -64,12 +67,20 @@ pub async fn run(args: Args, shutdown: CancellationToken) -> anyhow::Result<Exit
         eprintln!("error: --columns or SYNCLINE_COLUMNS: {error}");
         return Ok(BAD_INPUT.into());
     }
+    let views = match syncline_upstream::parse_views(args.views.as_deref().unwrap_or_default()) {
+        Ok(views) => views,
+        Err(why) => {
+            eprintln!("error: --views or SYNCLINE_VIEWS {why}");
+            return Ok(BAD_INPUT.into());
+        }
+    };
     let names = args.publications.iter().map(|name| name.trim().to_owned());
     let scope = Scope {
         cluster_id: args.cluster_id.unwrap_or_else(|| format!("{}_{}", args.app_id, args.shard)),
         app_id: args.app_id,
         shard: args.shard,
         publications: names.filter(|name| !name.is_empty()).collect(),
+        views,
     };
     let (mut report, code) = match args.url.join(" ").parse::<ConnectOptions>() {
         _ if args.only_endpoints => (Report::default(), 0),

@@ -20,6 +20,10 @@ pub struct Config {
     pub shard: u32,
     /// The customer's publications. With none, we publish the tables in `public`.
     pub publications: Vec<String>,
+    /// The names of the views to sync.
+    pub views: Vec<String>,
+    /// The most that one view's rows and state may take in the replica.
+    pub view_limit_bytes: u64,
     /// The folder that holds the replicas, each in `replica-<epoch>`.
     pub data_dir: PathBuf,
     /// The most connections to Postgres, which limits parallel copies. It is exceeded if it is
@@ -70,6 +74,8 @@ impl Config {
             app_id: "zero".to_owned(),
             shard: 0,
             publications: Vec::new(),
+            views: Vec::new(),
+            view_limit_bytes: 8 << 30,
             data_dir,
             max_connections: 20,
             auto_reset: true,
@@ -92,6 +98,7 @@ impl Config {
             app_id: self.app_id.clone(),
             shard: self.shard,
             publications: self.publications.clone(),
+            views: self.views.clone(),
         }
     }
 

@@ -77,7 +77,7 @@ impl RowLayout {
 
     /// The table as the replica's catalog lists it, but for its id.
     pub fn to_table(&self) -> Table {
-        let column = |field| match self.column(field) {
+        let column = |field| match self.column(field).filter(|_| !self.source.is_private) {
             Some(column) => Column {
                 is_guarded: !self.source.has_column_list && is_credential(&column.name),
                 sql_type: column.sql_type,
@@ -87,14 +87,20 @@ impl RowLayout {
             None => Column::new("", ColumnKind::Hidden),
         };
         let columns = (0..self.fields.len()).map(column).collect();
+        let keys = self.source.unique_keys.iter().filter(|_| !self.source.is_private);
+        let private = || {
+            format!("the table {:?} is synced only for the views that read it", self.source.name)
+        };
         Table {
-            unique_keys: self.source.unique_keys.iter().map(|key| self.fields_of(key)).collect(),
+            unique_keys: keys.map(|key| self.fields_of(key)).collect(),
+            failure: self.source.is_private.then(private),
             defaults: self.defaults.clone(),
             own_publication: self.source.own_publication,
             origin: Origin {
                 sql_name: self.source.sql_name.clone(),
                 unsynced_columns: self.source.unsynced_columns.clone(),
                 is_filtered: !self.source.filters.is_empty(),
+                is_view: false,
             },
             ..Table::new(&self.source.name, columns, self.key.clone())
         }

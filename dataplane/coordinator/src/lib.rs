@@ -23,6 +23,7 @@ mod session;
 mod store;
 mod supervisor;
 mod verify;
+mod verify_views;
 
 use std::sync::Arc;
 use std::time::Duration;

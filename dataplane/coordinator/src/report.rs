@@ -19,6 +19,8 @@ pub enum Topic {
     Recopy,
     Publication,
     Table(u32),
+    FailedViews,
+    ViewVerification,
     Check,
 }
 

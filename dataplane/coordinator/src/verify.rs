@@ -22,7 +22,7 @@ use crate::store::verifying::{self, row_hash};
 
 const BLOCKS_PER_RANGE: u32 = 16;
 const MAX_TRIES_PER_RANGE: u32 = 10;
-const MAX_ROUND_PAUSE: Duration = Duration::from_mins(1);
+pub const MAX_ROUND_PAUSE: Duration = Duration::from_mins(1);
 /// What a range or a slice of the sweep costs besides its rows, in rows.
 const STEP_COST: u64 = 100;
 
@@ -142,7 +142,7 @@ async fn conclude(session: &Session, table: &TableState, differences: Option<u64
     }
 }
 
-async fn pace(session: &Session, rows: u64) {
+pub async fn pace(session: &Session, rows: u64) {
     let rate = f64::from(session.context.config.verify_rows_per_second);
     sleep(Duration::from_secs_f64(rows as f64 / rate)).await;
 }

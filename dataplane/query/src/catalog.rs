@@ -76,6 +76,8 @@ pub struct Origin {
     pub unsynced_columns: Vec<String>,
     /// Whether its publication selects only some of its rows.
     pub is_filtered: bool,
+    /// Whether it is a view, whose rows follow from those of other tables.
+    pub is_view: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -96,6 +98,8 @@ pub struct Table {
     /// Whether its rows may be other than Postgres had at this version, as during a migration.
     /// No query may read it then.
     pub behind: bool,
+    /// Why no query may read it, as when it is a view that cannot be kept equal to Postgres's.
+    pub failure: Option<String>,
     pub origin: Origin,
 }
 
@@ -111,6 +115,7 @@ impl Table {
             defaults: Row::default(),
             own_publication: false,
             behind: false,
+            failure: None,
             origin: Origin::default(),
         }
     }
@@ -118,6 +123,11 @@ impl Table {
     /// A stored row with the defaults of the columns that were added after it was written.
     pub fn complete(&self, row: Row) -> Row {
         row.extended(&self.defaults)
+    }
+
+    /// Whether its rows are those that Postgres had at this version.
+    pub fn is_readable(&self) -> bool {
+        !self.behind && self.failure.is_none()
     }
 
     /// The position of a visible column.

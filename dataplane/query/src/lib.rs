@@ -8,6 +8,7 @@
 pub mod ast;
 mod catalog;
 mod client_row;
+pub mod datetime;
 mod diff;
 mod explain;
 mod filter;
@@ -36,6 +37,7 @@ pub use graph::{
     Account, FeedKey, Forest, Graph, Holdings, LiveQuery, Load, MAX_QUERY_ROWS, Outbox, PastFeed,
     Patches, QueryFault, QueryId, Step, past_rows,
 };
+pub use like::Pattern;
 pub use order::{Direction, SortColumn, compare_rows, decode_key, push_key, take_key};
 pub use plan::{
     IndexRole, MAX_COMPARISONS, MAX_DEPTH, MAX_PATTERN_BYTES, MAX_SUBQUERIES, Plan, PlanError,

@@ -2,7 +2,7 @@
 
 /// A pattern, cut at each `%` into runs that must occur in order.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Pattern {
+pub struct Pattern {
     runs: Runs,
     fold_case: bool,
 }

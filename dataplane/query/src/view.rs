@@ -157,6 +157,8 @@ impl Views {
         let mut mismatches = Vec::new();
         for (name, declared) in &schema.tables {
             match catalog.tables.get(name) {
+                // Its queries fail, and the schema's others need not.
+                Some(table) if table.failure.is_some() => {}
                 Some(table) => {
                     let view = declared_view(table, declared, &mut mismatches);
                     views.tables.insert(name.clone(), Arc::new(view));

@@ -15,7 +15,7 @@ use crate::{Error, Result};
 
 /// The replica's format number. It changes with the schema, the bytes of rows and keys, and the
 /// log's encoding.
-pub const FORMAT: u32 = 6;
+pub const FORMAT: u32 = 7;
 
 const PAGE_BYTES: u64 = 4096;
 /// The statement that lets the file shrink. It must come before anything else is written to a new
@@ -33,6 +33,7 @@ const SCHEMA: &str = "
     CREATE TABLE counters (id INTEGER PRIMARY KEY, value BLOB);
     CREATE TABLE hints (id INTEGER PRIMARY KEY, value BLOB);
     CREATE TABLE meta (name TEXT PRIMARY KEY, value BLOB);
+    CREATE TABLE entries (key BLOB PRIMARY KEY, value BLOB) WITHOUT ROWID;
     CREATE TABLE layouts (id INTEGER PRIMARY KEY, layout BLOB NOT NULL);
     CREATE TABLE sizes (id INTEGER PRIMARY KEY, written INT, rows INT, bytes INT);
     CREATE TABLE listings (id INTEGER PRIMARY KEY, name TEXT, since INT, until INT, listing BLOB);

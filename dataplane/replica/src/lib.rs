@@ -7,6 +7,7 @@ mod build;
 mod candidates;
 mod changes;
 mod commit;
+mod entries;
 mod error;
 mod file;
 mod hints;

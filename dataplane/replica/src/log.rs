@@ -42,10 +42,12 @@ pub(crate) enum Op {
     Update,
     /// Replaces the list of indexes to build in advance.
     Hints,
-    /// This and the next two change the owner's state, which only a standby needs.
+    /// This and the rest change the owner's state, which only a standby needs.
     SetMeta,
     DeleteMeta,
     DeleteMetaUnder,
+    SetEntry,
+    DeleteEntry,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -112,10 +114,10 @@ impl LogWriter {
     }
 
     /// Logs a change to the owner's state.
-    pub fn push_meta(&mut self, db: &Connection, op: Op, name: &str, value: &[u8]) -> Result<()> {
+    pub fn push_meta(&mut self, db: &Connection, op: Op, name: &[u8], value: &[u8]) -> Result<()> {
         let mut payload = Vec::new();
         if self.enabled {
-            push_sized(&mut payload, name.as_bytes());
+            push_sized(&mut payload, name);
             payload.extend_from_slice(value);
         }
         self.push(db, op, TableId(0), &payload)
@@ -208,7 +210,8 @@ pub(crate) fn take_operation<'a>(entry: &mut &'a [u8]) -> Result<(Op, TableId, &
     let mut take = || {
         let code = *entry.split_off_first()?;
         let on_tables = [Create, Upsert, Delete, Publish, Unpublish, Drop, Prepare, Update, Hints];
-        let mut ops = on_tables.into_iter().chain([SetMeta, DeleteMeta, DeleteMetaUnder]);
+        let on_state = [SetMeta, DeleteMeta, DeleteMetaUnder, SetEntry, DeleteEntry];
+        let mut ops = on_tables.into_iter().chain(on_state);
         Some((ops.find(|&op| op as u8 == code)?, TableId(take_word(entry)?), take_sized(entry)?))
     };
     take().ok_or_else(unreadable)
@@ -220,9 +223,14 @@ pub(crate) fn split_update(mut payload: &[u8]) -> Result<(Row, &[u8])> {
 }
 
 /// Splits the payload of a change to the owner's state into a name and a value.
-pub(crate) fn split_meta(mut payload: &[u8]) -> Result<(&str, &[u8])> {
-    let name = take_sized(&mut payload).and_then(|name| str::from_utf8(name).ok());
-    Ok((name.ok_or_else(unreadable)?, payload))
+pub(crate) fn split_meta(payload: &[u8]) -> Result<(&str, &[u8])> {
+    let (name, value) = split_entry(payload)?;
+    Ok((str::from_utf8(name).map_err(|_| unreadable())?, value))
+}
+
+/// Like [`split_meta`], where the name is any bytes.
+pub(crate) fn split_entry(mut payload: &[u8]) -> Result<(&[u8], &[u8])> {
+    Ok((take_sized(&mut payload).ok_or_else(unreadable)?, payload))
 }
 
 /// The next entry to read. It holds nothing back: the log may be trimmed past it.

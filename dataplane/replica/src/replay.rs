@@ -5,7 +5,7 @@ use std::time::SystemTime;
 
 use syncline_query::{Row, Table, TableId, Version};
 
-use crate::log::{Header, Op, split_meta, split_update, take_header, take_operation};
+use crate::log::{Header, Op, split_entry, split_meta, split_update, take_header, take_operation};
 use crate::state::TablePhase;
 use crate::{Durability, Error, Replica, Result, Transaction, build, large};
 
@@ -98,6 +98,11 @@ impl Replayer {
                 Op::Drop => tx.drop_shadow(table)?,
                 Op::Hints => tx.set_hints(serde_json::from_slice(payload)?)?,
                 Op::SetMeta | Op::DeleteMeta | Op::DeleteMetaUnder if !tx.counters.logging => {}
+                Op::SetEntry | Op::DeleteEntry if !tx.counters.logging => {}
+                Op::SetEntry | Op::DeleteEntry => {
+                    let (key, value) = split_entry(payload)?;
+                    tx.set_entry(key, (op == Op::SetEntry).then_some(value))?;
+                }
                 Op::SetMeta => {
                     let (name, value) = split_meta(payload)?;
                     tx.set_meta(name, value)?;

@@ -20,7 +20,7 @@ impl Replica {
     /// Copies the replica as of its last commit, with history and shadow tables, into a nameless
     /// file. Commits go on meanwhile, and from now on they are logged.
     pub fn snapshot(&self) -> Result<File> {
-        self.copy_without(&["log", "meta"])
+        self.copy_without(&["log", "meta", "entries"])
     }
 
     /// Like [`Self::snapshot`], but with the owner's state.

@@ -102,6 +102,11 @@ impl Transaction {
         Ok(self.writable(id)?.table.clone())
     }
 
+    /// The size of a live or shadow table, with this transaction's changes.
+    pub fn size(&mut self, id: TableId) -> Result<TableSize> {
+        Ok(self.touch(id)?.stored.size)
+    }
+
     /// Adds an empty shadow table under a new id; the id in `table` is ignored.
     pub fn create_table(&mut self, table: Table) -> Result<Arc<Table>> {
         self.guarded(|tx| {
@@ -217,7 +222,7 @@ impl Transaction {
         let sql = "INSERT INTO meta VALUES (?1, ?2) ON CONFLICT DO UPDATE SET value = ?2";
         self.guarded(|tx| {
             run(&tx.db, sql, (name, value))?;
-            tx.log.push_meta(&tx.db, Op::SetMeta, name, value)
+            tx.log.push_meta(&tx.db, Op::SetMeta, name.as_bytes(), value)
         })
     }
 
@@ -225,7 +230,7 @@ impl Transaction {
     pub fn take_meta(&mut self, name: &str) -> Result<Option<Vec<u8>>> {
         let sql = "DELETE FROM meta WHERE name = ?1 RETURNING value";
         self.guarded(|tx| {
-            tx.log.push_meta(&tx.db, Op::DeleteMeta, name, &[])?;
+            tx.log.push_meta(&tx.db, Op::DeleteMeta, name.as_bytes(), &[])?;
             first(&tx.db, sql, [name], |row| Ok(row.get(0)?))
         })
     }
@@ -235,7 +240,7 @@ impl Transaction {
         let sql = format!("DELETE FROM meta WHERE {UNDER_PREFIX}");
         self.guarded(|tx| {
             run(&tx.db, &sql, [prefix])?;
-            tx.log.push_meta(&tx.db, Op::DeleteMetaUnder, prefix, &[])
+            tx.log.push_meta(&tx.db, Op::DeleteMetaUnder, prefix.as_bytes(), &[])
         })
     }
 

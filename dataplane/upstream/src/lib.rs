@@ -28,7 +28,7 @@ pub use options::{ConnectOptions, ParseError};
 pub use replication::{
     Feedback, ReplicationClient, ReplicationStream, StreamEvent, SystemIdentity,
 };
-pub use scope::Scope;
+pub use scope::{Scope, parse_views};
 pub use snapshot::Snapshot;
 pub use teardown::{TeardownError, teardown};
 pub use tokio_postgres::error::SqlState;

@@ -15,6 +15,20 @@ pub struct Scope {
     pub shard: u32,
     /// The customer's publications. With none, ours lists the tables in `public`.
     pub publications: Vec<String>,
+    /// The views to sync, as the owner wrote their names.
+    pub views: Vec<String>,
+}
+
+/// Reads a list of views, which is JSON or else separated by commas.
+pub fn parse_views(list: &str) -> Result<Vec<String>, &'static str> {
+    let names: Vec<String> = match list.trim_start().starts_with('[') {
+        true => serde_json::from_str(list).map_err(|_| "is not a valid JSON list of strings")?,
+        false => list.split(',').map(|name| name.trim().to_owned()).collect(),
+    };
+    if names.iter().any(|name| name.contains(char::is_control)) {
+        return Err("has a name with a control character");
+    }
+    Ok(names.into_iter().filter(|name| !name.is_empty()).collect())
 }
 
 impl Scope {
@@ -29,6 +43,15 @@ impl Scope {
         names.sort();
         names.dedup();
         names
+    }
+
+    /// The views to sync, as clients name them: without quotes, or the schema `public`.
+    pub fn view_names(&self) -> Vec<String> {
+        let plain = |name: &String| {
+            let name = name.replace('"', "");
+            name.strip_prefix("public.").unwrap_or(&name).to_owned()
+        };
+        std::collections::BTreeSet::from_iter(self.views.iter().map(plain)).into_iter().collect()
     }
 
     /// The only names that the cluster's slots take, in order of preference. The set is small and

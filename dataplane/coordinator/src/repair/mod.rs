@@ -11,7 +11,9 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use syncline_model::replication::{NotSynced, ReplicationPhase, TableStatus};
+use syncline_model::replication::{
+    NotSynced, ReplicationPhase, TableStatus, ViewState as ViewPhase,
+};
 use syncline_upstream::catalog::Survey;
 use syncline_upstream::slot;
 use tokio::sync::oneshot;
@@ -23,6 +25,7 @@ use crate::report::Topic;
 use crate::requests::Refreshes;
 use crate::session::Session;
 use crate::store::TableState;
+use crate::store::views::ViewState;
 use copy::Copier;
 
 /// Each round of refreshes commits a marker upstream, however many workers ask.
@@ -82,7 +85,8 @@ impl Repairs<'_> {
             let survey = surveys.borrow().clone();
             let mut tables = self.tables().await;
             self.start_copies(&survey, &tables);
-            if tables.iter().any(|table| table.is_migrating) {
+            let has_new_view = self.views().await.iter().any(|view| view.is_migrating);
+            if has_new_view || tables.iter().any(|table| table.is_migrating) {
                 session.catch_up().await?;
                 tables = self.tables().await;
             }
@@ -90,18 +94,20 @@ impl Repairs<'_> {
                 tables = session.writer.call(|store| store.serve().map(|()| store.tables())).await;
                 self.refreshes.get_or_insert_with(|| session.context.inbox.take_refreshes());
             }
-            self.report(&survey, &tables);
+            let views = self.views().await;
+            self.report(&survey, &tables, &views);
             for reply in asking.drain(..) {
                 let _ = reply.send(());
             }
 
-            // Only a new survey ends the grace of a table that cannot be synced.
-            if tables.iter().any(|table| table.is_unsyncable) {
+            // Only a new survey ends the grace of a table that cannot be synced, or finds a view unlocked.
+            if tables.iter().any(|it| it.is_unsyncable) || views.iter().any(|it| it.is_undecided) {
                 session.catalog.survey().await?;
             }
 
             let is_settled = self.refreshes.is_some()
                 && self.copies.is_empty()
+                && views.iter().all(|view| view.status.state != ViewPhase::Building)
                 && !tables.iter().any(|table| table.needs_copy || table.is_migrating);
             let next_round = async {
                 sleep(session.context.config.poll_interval).await;
@@ -140,6 +146,13 @@ impl Repairs<'_> {
 
     async fn tables(&self) -> Vec<TableState> {
         self.session.writer.call(|store| Ok(store.tables())).await
+    }
+
+    async fn views(&self) -> Vec<ViewState> {
+        if self.session.context.config.views.is_empty() {
+            return Vec::new();
+        }
+        self.session.writer.call(|store| Ok(store.views())).await
     }
 
     fn start_copies(&mut self, survey: &Survey, tables: &[TableState]) {
@@ -196,7 +209,7 @@ impl Repairs<'_> {
         Ok(others.any(|slot| slot.in_this_database && slot.active_pid.is_some()))
     }
 
-    fn report(&self, survey: &Survey, tables: &[TableState]) {
+    fn report(&self, survey: &Survey, tables: &[TableState], views: &[ViewState]) {
         let report = &self.session.context.report;
         let status = |table: &TableState| {
             let size =
@@ -219,11 +232,15 @@ impl Repairs<'_> {
             reason: unsynced.reason.clone(),
             fix: unsynced.fix.clone(),
         });
+        // The check reports the views that are refused.
+        let failed = views.iter().filter(|view| view.status.state == ViewPhase::Failed);
+        report.raise(Topic::FailedViews, failed.filter_map(|view| view.status.problem.clone()));
         report.update(|status| {
             if self.refreshes.is_some() {
                 status.tables = statuses;
             }
             status.not_synced = not_synced.collect();
+            status.views = views.iter().map(|view| view.status.clone()).collect();
             status.copy = (!self.copies.is_empty()).then(|| self.copier.reader.progress.read());
         });
         if self.refreshes.is_some() {

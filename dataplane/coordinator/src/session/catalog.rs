@@ -17,6 +17,8 @@ pub struct CatalogWatcher {
     scope: Scope,
     time_limit: Duration,
     max_age: Duration,
+    /// The same for a survey that a lock kept from reading some view.
+    max_partial_age: Duration,
     lease: Arc<CatalogLease>,
     /// The digest of the latest survey, and when that was made.
     last_read: Mutex<Option<(String, Instant)>>,
@@ -32,6 +34,7 @@ impl CatalogWatcher {
             scope: context.config.scope(),
             time_limit: context.config.stall_timeout(),
             max_age: context.config.max_survey_age(),
+            max_partial_age: context.config.poll_interval,
             lease: context.lease.clone(),
             last_read: Mutex::default(),
             latest: watch::Sender::default(),
@@ -51,7 +54,9 @@ impl CatalogWatcher {
         if has_changed {
             self.lease.report_change();
         }
-        if has_changed || last_read.as_ref().is_some_and(|(_, at)| at.elapsed() >= self.max_age) {
+        let is_partial = self.latest.borrow().is_partial();
+        let max_age = if is_partial { self.max_partial_age } else { self.max_age };
+        if has_changed || last_read.as_ref().is_some_and(|(_, at)| at.elapsed() >= max_age) {
             let survey =
                 within(self.time_limit, catalog::survey(&self.client, &self.scope)).await?;
             self.latest.send_replace(Arc::new(survey));

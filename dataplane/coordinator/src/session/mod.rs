@@ -30,7 +30,7 @@ use crate::failure::{Discontinuity, Failure};
 use crate::store::writer::Writer;
 use crate::store::{Store, saved};
 use crate::supervisor::{Carryover, Context};
-use crate::{advice, repair, verify};
+use crate::{advice, repair, verify, verify_views};
 
 /// What a session's tasks share.
 pub struct Session {
@@ -127,6 +127,7 @@ async fn run_tasks(session: Arc<Session>, whole: bool) -> Result<Infallible, Fai
         never = advice::run(&session.context, session.catalog.subscribe()) => match never {},
         never = indexes::run(&session) => match never {},
         never = verify::run(&session) => match never {},
+        never = verify_views::run(&session) => match never {},
         _ = async { outdated.wait_for(|&outdated| epoch <= outdated).await.map(drop) } => {
             Err(Discontinuity::WorkerAhead.into())
         }

@@ -1,5 +1,6 @@
 //! Sets the database up, and either resumes the replica's stream or starts a new one.
 
+use std::collections::BTreeMap;
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -167,7 +168,9 @@ impl Opening<'_> {
         // that, the stream starts with it, unless this database has another history.
         let expected = (confirmed <= bookmark.last.lsn).then_some(bookmark.last);
         bookmark.position = confirmed;
-        Ok((stream, Start { replica, bookmark, live: Some(live), expected }))
+        let resumed = replica.clone();
+        let views = spawn_blocking(move || saved::load_views(&resumed)).await??;
+        Ok((stream, Start { replica, bookmark, live: Some(live), views, expected }))
     }
 
     async fn start_afresh(
@@ -214,7 +217,10 @@ impl Opening<'_> {
         report.set_phase(ReplicationPhase::Copying);
         report.clear(Topic::Session);
         let bookmark = Bookmark { slot, position, ..self.here };
-        Ok((stream, Start { replica, bookmark, live: None, expected: None }))
+        Ok((
+            stream,
+            Start { replica, bookmark, live: None, views: BTreeMap::new(), expected: None },
+        ))
     }
 
     /// Drops the idle slots of our predecessors, and creates one under the first free name.

@@ -10,6 +10,7 @@ use syncline_upstream::pgoutput::{Cell, Message, Relation};
 
 use super::mapping::{ColumnNames, Mapping};
 use super::verification::Verification;
+use super::views::Written;
 use crate::layout::{Field, RowLayout};
 
 /// The memory for displaced rows. If a transaction that permutes a deferrable key needs more, the
@@ -57,6 +58,8 @@ pub struct Applier<'a> {
     pub names: &'a ColumnNames,
     pub apply_state: &'a mut ApplyState,
     pub verification: Option<&'a mut Verification>,
+    /// Collects what is written, if a view reads the table.
+    pub written: Option<&'a mut Written>,
     /// Collects the keys of the rows that have to be read from Postgres again. It is present if the
     /// stored rows may be newer than the change, as those of a copy are. A row that is missing or
     /// already there is then no mismatch.
@@ -130,8 +133,9 @@ impl Applier<'_> {
 
     fn put(&mut self, row: &Row, replaces: bool) -> Result {
         self.note_change(row);
+        let replaced = self.upsert(row)?;
         let (key, apply_state) = (&self.layout.key, &mut *self.apply_state);
-        match self.tx.upsert(self.table, row)? {
+        match replaced {
             Some(other)
                 if self.layout.source.key_is_deferrable
                     && apply_state.displaced_bytes < MAX_DISPLACED_BYTES =>
@@ -149,6 +153,7 @@ impl Applier<'_> {
         let key = old.project(&self.layout.key);
         let Some(mut others) = self.apply_state.displaced.remove(&key) else {
             let removed = self.tx.delete(self.table, &key)?;
+            self.note_written(removed.as_ref(), None);
             return self.expect(removed.is_some());
         };
         // Either a displaced row moves on, or the stored one does and makes room for one.
@@ -157,12 +162,25 @@ impl Applier<'_> {
         let row = others.swap_remove(leaving.unwrap_or(0));
         self.apply_state.displaced_bytes -= weight(&row);
         if leaving.is_none() {
-            self.tx.upsert(self.table, &row)?;
+            self.upsert(&row)?;
         }
         if !others.is_empty() {
             self.apply_state.displaced.insert(key, others);
         }
         Ok(())
+    }
+
+    fn upsert(&mut self, row: &Row) -> Result<Option<Row>> {
+        let replaced = self.tx.upsert(self.table, row)?;
+        self.note_written(replaced.as_ref(), Some(row));
+        Ok(replaced)
+    }
+
+    fn note_written(&mut self, old: Option<&Row>, new: Option<&Row>) {
+        if let Some(written) = &mut self.written {
+            written.extend(old.map(|row| (row.clone(), -1)));
+            written.extend(new.map(|row| (row.clone(), 1)));
+        }
     }
 
     fn note_change(&mut self, row: &Row) {

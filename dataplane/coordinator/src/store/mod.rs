@@ -10,9 +10,10 @@ mod tables;
 mod tracked;
 mod verification;
 pub mod verifying;
+pub mod views;
 pub mod writer;
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::mem;
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
@@ -36,6 +37,7 @@ use crate::session::{Markers, StreamProgress};
 use crate::supervisor::Context;
 use saved::{Bookmark, CommitId};
 use tables::Tables;
+use views::{Computation, ViewState, Views, Written};
 
 /// How often a position that moved past no rows of ours is saved and confirmed.
 const IDLE_SAVE_INTERVAL: Duration = Duration::from_secs(1);
@@ -53,6 +55,8 @@ pub struct Start {
     pub bookmark: Bookmark,
     /// The tables that the replica has, or `None` if every table is yet to be copied.
     pub live: Option<Vec<TrackedTable>>,
+    /// What the replica has of views, by their names.
+    pub views: BTreeMap<String, Computation>,
     /// The transaction that the stream must deliver first, to prove that its history is ours.
     pub expected: Option<CommitId>,
 }
@@ -80,6 +84,7 @@ pub struct Store {
     progress: Arc<StreamProgress>,
     tx: OpenTransaction,
     tables: Tables,
+    views: Views,
     bookmark: Bookmark,
     /// Whether the replica's catalog is made of `tables`, so that it may be served and resumed.
     whole: bool,
@@ -153,6 +158,7 @@ impl Store {
         progress: Arc<StreamProgress>,
     ) -> Self {
         Self {
+            views: Views::new(&context.config, start.views),
             context,
             feedback,
             markers,
@@ -184,10 +190,17 @@ impl Store {
         self.tables.iter().map(state).collect()
     }
 
+    pub fn views(&self) -> Vec<ViewState> {
+        self.views.states(&self.tx.replica, &self.tables)
+    }
+
     /// Takes the catalog as Postgres has it now, before any change that may have come after it.
     pub fn migrate(&mut self, survey: &Survey) -> Result<(), Failure> {
         let (marker, grace) = (self.markers.next(), self.context.config.unsyncable_grace());
-        Ok(self.tables.migrate(self.tx.get()?, survey, marker, grace)?)
+        let tx = self.tx.get()?;
+        self.views.follow(tx, &self.tables)?;
+        self.tables.migrate(tx, survey, marker, grace)?;
+        Ok(self.views.migrate(tx, &self.tables, survey, marker)?)
     }
 
     /// Puts every partitioned table behind, until the stream has what has committed by now.
@@ -199,7 +212,23 @@ impl Store {
     /// Publishes the tables as they are now. The first call replaces whatever was served before.
     pub fn serve(&mut self) -> Result<(), Failure> {
         let was_whole = mem::replace(&mut self.whole, true);
-        if !was_whole || self.tables.has_edits() { self.save() } else { Ok(()) }
+        if !was_whole || self.has_edits() { self.save() } else { Ok(()) }
+    }
+
+    fn has_edits(&self) -> bool {
+        self.tables.has_edits() || self.views.has_edits(&self.tables)
+    }
+
+    fn views_due_at(&self) -> Option<Instant> {
+        self.views.due_at(&self.tables)
+    }
+
+    /// Does a slice of the work on views that no transaction waits for, if there is any.
+    fn compute_views(&mut self) -> Result<(), Failure> {
+        if self.views_due_at().is_some_and(|at| at <= Instant::now()) {
+            self.batch.frees_table |= self.views.compute(self.tx.get()?, &self.tables)?;
+        }
+        Ok(())
     }
 
     fn apply(&mut self, payload: &[u8]) -> Result<(), Failure> {
@@ -230,6 +259,7 @@ impl Store {
                 if let Some(marker) = self.markers.recognise(prefix, content) {
                     self.batch.marker = self.batch.marker.max(Some(marker));
                     self.batch.frees_table |= self.tables.settle(marker);
+                    self.views.settle(marker);
                 }
             }
             Message::Other => {}
@@ -251,10 +281,18 @@ impl Store {
         {
             self.tables.discard(self.tx.get()?, relation)?;
         }
-        if !upstream.already_applied && self.tables.wants(relation) {
-            let is_listed =
-                self.tables.apply(self.tx.get()?, upstream.xid, relation, message, payload)?;
-            upstream.row_changes += u64::from(is_listed);
+        let Some(table) = self.tables.route_of(relation).filter(|_| !upstream.already_applied)
+        else {
+            return Ok(());
+        };
+        let (tx, mut written) = (self.tx.get()?, self.views.reads(table).then(Written::new));
+        let is_listed =
+            self.tables.apply(tx, upstream.xid, relation, message, payload, written.as_mut())?;
+        upstream.row_changes += u64::from(is_listed);
+        if let Message::Truncate { .. } = message {
+            self.views.truncate(tx, table)?;
+        } else if written.is_some_and(|written| self.views.note(table, written)) {
+            self.views.follow(tx, &self.tables)?;
         }
         Ok(())
     }
@@ -286,8 +324,7 @@ impl Store {
     /// Commits what is due. Call it only between upstream transactions. Returns when to call it
     /// again, if nothing arrives before then.
     fn settle(&mut self, idle: bool) -> Result<Option<Instant>, Failure> {
-        let lazily =
-            self.bookmark.position > self.saved_position || self.whole && self.tables.has_edits();
+        let lazily = self.bookmark.position > self.saved_position || self.whole && self.has_edits();
         let due = lazily.then(|| self.saved_at + self.idle_save_interval());
         let opened = self.tx.open.as_ref().map(|(_, opened)| opened);
         let must_commit =
@@ -321,7 +358,9 @@ impl Store {
     /// on from it.
     fn write_state(&mut self) -> Result<(), Failure> {
         let tx = self.tx.get()?;
+        self.views.follow(tx, &self.tables)?;
         saved::set_bookmark(tx, &self.bookmark)?;
+        self.views.save(tx)?;
         Ok(self.tables.save(tx)?)
     }
 
@@ -339,7 +378,10 @@ impl Store {
         let committed_at = batch.first_commit_us.map(time);
         // Until the replica is whole, a crash discards it along with the slot.
         if self.whole {
-            self.tables.list(self.tx.get()?)?;
+            let tx = self.tx.get()?;
+            self.views.follow(tx, &self.tables)?;
+            self.tables.list(tx)?;
+            self.views.list(tx, &self.tables)?;
             self.write_state()?;
             if let Some(first) = committed_at {
                 self.tx.get()?.set_upstream_times(first, time(batch.last_commit_us));

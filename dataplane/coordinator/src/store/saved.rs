@@ -1,16 +1,21 @@
 //! The coordinator's state in the replica, committed together with the rows.
 
+use std::collections::BTreeMap;
+
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use syncline_replica::{Durability, Replica, Result, Transaction};
 use syncline_upstream::Lsn;
 
 use super::tracked::{Stored, TrackedTable};
+use super::views::Computation;
 
 const BOOKMARK: &str = "bookmark";
 /// The prefixes of the entries that hold each table's state, and the pages of its spool.
 const TABLES: &str = "table/";
 pub const SPOOLS: &str = "spool/";
+/// The prefix of the entries that hold each view's computation.
+const VIEWS: &str = "view/";
 
 /// Which stream the tables follow, and how far they have got.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -48,6 +53,12 @@ pub fn load(replica: &Replica) -> Result<Option<(Bookmark, Vec<TrackedTable>)>> 
     Ok(Some((bookmark, tables)))
 }
 
+/// The saved computations, by their view's name.
+pub fn load_views(replica: &Replica) -> Result<BTreeMap<String, Computation>> {
+    let saved = replica.meta_under(VIEWS)?;
+    Ok(saved.values().filter_map(|json| parse(json)).collect())
+}
+
 fn parse<T: DeserializeOwned>(json: &[u8]) -> Option<T> {
     serde_json::from_slice(json).ok()
 }
@@ -60,6 +71,14 @@ pub fn set_table(tx: &mut Transaction, oid: u32, tracked: Option<&TrackedTable>)
     let name = format!("{TABLES}{oid}");
     match tracked {
         Some(tracked) => tx.set_meta(&name, &serde_json::to_vec(tracked)?),
+        None => tx.take_meta(&name).map(drop),
+    }
+}
+
+pub fn set_view(tx: &mut Transaction, view: &str, computation: Option<&Computation>) -> Result<()> {
+    let name = format!("{VIEWS}{view}");
+    match computation {
+        Some(computation) => tx.set_meta(&name, &serde_json::to_vec(&(view, computation))?),
         None => tx.take_meta(&name).map(drop),
     }
 }

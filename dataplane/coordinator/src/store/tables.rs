@@ -11,6 +11,7 @@ use syncline_upstream::pgoutput::{Message, Relation};
 
 use super::saved;
 use super::tracked::{Stored, TrackedTable};
+use super::views::Written;
 use crate::failure::Failure;
 
 /// A relation as the stream last described it.
@@ -51,6 +52,15 @@ impl Tables {
 
     pub fn iter(&self) -> impl Iterator<Item = &TrackedTable> {
         self.by_oid.values()
+    }
+
+    /// A table, if it has all of its rows.
+    pub fn whole(&self, oid: u32) -> Option<&TrackedTable> {
+        self.by_oid.get(&oid).filter(|tracked| !tracked.needs_copy())
+    }
+
+    pub fn is_unsyncable(&self, oid: u32) -> bool {
+        self.by_oid.get(&oid).is_some_and(|tracked| tracked.unsyncable_since.is_some())
     }
 
     /// A table, for a change that need not be saved.
@@ -158,8 +168,9 @@ impl Tables {
         self.described.insert(described.relation.id, described);
     }
 
-    pub fn wants(&self, relation: u32) -> bool {
-        self.routes.contains_key(&relation)
+    /// The oid of the table that a relation's changes are for, if any.
+    pub fn route_of(&self, relation: u32) -> Option<u32> {
+        self.routes.get(&relation).copied()
     }
 
     /// Hands a change of a relation to its table. Returns whether that table is listed.
@@ -170,6 +181,7 @@ impl Tables {
         relation: u32,
         message: &Message<'_>,
         payload: &[u8],
+        written: Option<&mut Written>,
     ) -> Result<bool, Failure> {
         let Some(&oid) = self.routes.get(&relation) else { return Ok(false) };
         let Some(tracked) = self.by_oid.get_mut(&oid) else { return Ok(false) };
@@ -179,7 +191,7 @@ impl Tables {
         } else {
             let unknown = syncline_upstream::Error::Protocol("a change to an unknown relation");
             let described = self.described.get(&relation).ok_or(unknown)?;
-            tracked.take(tx, &Change { xid, payload, message, described })?;
+            tracked.take(tx, &Change { xid, payload, message, described }, written)?;
         }
         if tracked.stored != before {
             self.edit(oid);
@@ -200,7 +212,10 @@ impl Tables {
         }
         let listed: HashSet<_> = self.iter().filter_map(TrackedTable::listed).collect();
         let catalog = tx.catalog().clone();
-        let mut gone = catalog.tables.values().filter(|table| !listed.contains(&table.id));
+        let mut gone = catalog
+            .tables
+            .values()
+            .filter(|table| !table.origin.is_view && !listed.contains(&table.id));
         gone.try_for_each(|table| tx.unpublish(&table.name))
     }
 

@@ -21,6 +21,7 @@ use super::mapping::ColumnNames;
 use super::spool::damaged;
 use super::tables::Change;
 use super::verification::Verification;
+use super::views::Written;
 use crate::layout::RowLayout;
 
 /// How much of the spool one job replays.
@@ -171,7 +172,12 @@ impl TrackedTable {
 
     /// Applies or spools an insert, update or delete. One that does not fit never stops the
     /// stream: the table is copied again.
-    pub fn take(&mut self, tx: &mut Transaction, change: &Change<'_>) -> Result<()> {
+    pub fn take(
+        &mut self,
+        tx: &mut Transaction,
+        change: &Change<'_>,
+        written: Option<&mut Written>,
+    ) -> Result<()> {
         let relation = &change.described.relation;
         let Some(table) = self.stored.id().filter(|_| !self.outdated.contains(&relation.id)) else {
             return Ok(());
@@ -188,6 +194,7 @@ impl TrackedTable {
             names,
             apply_state,
             verification,
+            written,
             refetch: None,
             refetch_all: false,
         };
@@ -270,6 +277,7 @@ impl TrackedTable {
                     names,
                     apply_state,
                     verification: None,
+                    written: None,
                     refetch,
                     refetch_all,
                 };

@@ -1,4 +1,4 @@
-//! The thread that owns the store, and takes turns between the stream and jobs.
+//! The thread that owns the store, and takes turns between the stream, views and jobs.
 
 use std::time::{Duration, Instant};
 
@@ -103,11 +103,16 @@ fn run(store: &mut Store, inputs: &mut Inputs) -> Result<(), Failure> {
             }
         }
         store.settle(false)?;
+        store.compute_views()?;
         if let Some(job) = inputs.job.take().or_else(|| inputs.jobs.try_recv().ok()) {
             job(store)?;
         } else if inputs.chunk.is_none() && inputs.chunks.is_empty() {
-            let deadline = store.settle(true)?;
-            inputs.wait(deadline);
+            let views_due = store.views_due_at();
+            // Like a copy, a view that is being computed commits only now and then.
+            if views_due.is_none_or(|at| at > Instant::now()) {
+                let deadline = store.settle(true)?;
+                inputs.wait(deadline.into_iter().chain(views_due).min());
+            }
         }
     }
     Ok(())

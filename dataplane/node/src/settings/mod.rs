@@ -149,6 +149,10 @@ impl Settings {
         (config.app_id, config.shard, config.replica) =
             (self.app_id.clone(), self.shard, self.replica.clone());
         config.publications = variables.list("ZERO_APP_PUBLICATIONS")?;
+        config.views =
+            syncline_upstream::parse_views(variables.text("SYNCLINE_VIEWS").unwrap_or_default())
+                .map_err(|why| SettingError::new("SYNCLINE_VIEWS", why))?;
+        assign(&mut config.view_limit_bytes, variables.count("SYNCLINE_VIEW_LIMIT_BYTES")?);
         assign(
             &mut config.max_connections,
             variables.parsed("ZERO_UPSTREAM_MAX_CONNS", "a whole number")?,

@@ -33,6 +33,8 @@ pub enum PlanError {
     UnknownColumn { table: String, column: String },
     #[error("the table {0:?} has no primary key, so its rows cannot be told apart")]
     Keyless(String),
+    #[error("{0}")]
+    Unreadable(String),
     #[error("it has more than {limit} {what}; split it into smaller queries")]
     TooLarge { what: &'static str, limit: usize },
     #[error("{0}")]

@@ -69,6 +69,9 @@ impl<'a> Planner<'a> {
     fn draft(&mut self, query: &ast::Query, level: Level) -> Result<(Draft, Outline), PlanError> {
         let own = self.views.get(&query.table);
         let own = own.ok_or_else(|| PlanError::UnknownTable(query.table.clone()))?;
+        if let Some(failure) = &own.table.failure {
+            return Err(PlanError::Unreadable(failure.clone()));
+        }
         let other = self.beside.and_then(|views| views.get(&query.table));
         let view = other.filter(|other| other.can_stand_for(own)).unwrap_or(own);
         let table = &view.table;

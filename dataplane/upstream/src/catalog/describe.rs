@@ -2,7 +2,7 @@
 
 use super::raw::{Column, Entry, Index, Publication, RawCatalog, Relation};
 use super::reason::Reason;
-use super::{LeafFile, SourceColumn, SourceTable};
+use super::{LeafFile, SourceTable};
 use crate::PgType;
 
 pub struct Candidate<'a> {
@@ -13,6 +13,8 @@ pub struct Candidate<'a> {
     pub publications: Vec<&'a Publication>,
     /// Whether our publication would be the one to answer for refused writes.
     pub is_ours: bool,
+    /// Whether it is published only because a view reads it.
+    pub is_private: bool,
     pub server_version: u32,
 }
 
@@ -38,9 +40,12 @@ impl<'a> Candidate<'a> {
 
         let mut columns = Vec::new();
         let mut numbers = Vec::new();
-        for column in &published {
+        let is_wanted = |column: &&&Column| {
+            !self.is_private || column.in_view || key.columns.contains(&column.number)
+        };
+        for column in published.iter().filter(is_wanted) {
             if let (Some(pg_type), _) = self.catalog.resolve(column.type_oid) {
-                columns.push(self.source_column(column, pg_type));
+                columns.push(self.catalog.source_column(column, pg_type));
                 numbers.push(column.number);
             }
         }
@@ -60,14 +65,24 @@ impl<'a> Candidate<'a> {
                 None => {
                     let column = published.iter().find(|c| c.number == *number);
                     key_columns.push(columns.len());
-                    columns.push(self.source_column(column.ok_or(Reason::NoKey)?, PgType::RAW));
+                    columns.push(
+                        self.catalog.source_column(column.ok_or(Reason::NoKey)?, PgType::RAW),
+                    );
                 }
+            }
+        }
+
+        for column in published.iter().filter(|column| column.in_view) {
+            if !columns.iter().any(|it| it.number == column.number && it.pg_type.is_exact()) {
+                columns.push(self.catalog.source_column(column, PgType::RAW));
             }
         }
 
         let listed = self.entries().find_map(|entry| entry.columns.as_ref());
         let skipped = relation.columns.iter().filter(|column| {
-            !numbers.contains(&column.number) && listed.is_none_or(|l| l.contains(&column.number))
+            !self.is_private
+                && !numbers.contains(&column.number)
+                && listed.is_none_or(|l| l.contains(&column.number))
         });
         let unsynced = relation.columns.iter();
         let unsynced = unsynced.filter(|c| !numbers.contains(&c.number) && c.generated.is_empty());
@@ -89,6 +104,7 @@ impl<'a> Candidate<'a> {
             skipped_columns: skipped.map(|column| column.name.clone()).collect(),
             unsynced_columns: unsynced.map(|column| column.name.clone()).collect(),
             own_publication: !self.is_ours,
+            is_private: self.is_private,
             has_column_list: listed.is_some(),
             columns,
             key: key_columns,
@@ -220,21 +236,6 @@ impl<'a> Candidate<'a> {
         };
         let leaf = uncovered(best).unwrap_or(self.relation).sql_name();
         Err(Reason::NoIdentity { leaf, identity })
-    }
-
-    fn source_column(&self, column: &Column, pg_type: PgType) -> SourceColumn {
-        let innermost = self.catalog.resolve(column.type_oid).1;
-        SourceColumn {
-            name: column.name.clone(),
-            number: column.number,
-            type_oid: column.type_oid,
-            pg_type,
-            sql_type: pg_type.sql_type(self.catalog.base_type(column.type_oid), column.modifier),
-            is_generated: !column.generated.is_empty(),
-            stamp: column.stamp.clone(),
-            labels: innermost.and_then(|ty| ty.labels.clone()).unwrap_or_default(),
-            fields: innermost.and_then(|ty| ty.fields.clone()),
-        }
     }
 
     fn file(&self, leaf: &'a Relation) -> LeafFile {

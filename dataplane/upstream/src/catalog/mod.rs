@@ -7,6 +7,8 @@ mod membership;
 mod raw;
 mod reason;
 mod source;
+mod viewdefs;
+mod views;
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
@@ -23,6 +25,8 @@ use describe::Candidate;
 pub(crate) use membership::Omissions;
 use reason::Reason;
 pub use source::{LeafFile, SourceColumn, SourceTable, prints_alike};
+pub(crate) use viewdefs::Viewdefs;
+pub use views::{CompiledView, Definition, SourceView};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Unsynced {
@@ -46,11 +50,13 @@ pub struct Survey {
     /// The SQL names of tables to take out of our publication.
     pub leaving: Vec<String>,
     pub unsynced: Vec<Unsynced>,
+    /// The views that the owner has listed.
+    pub views: Vec<SourceView>,
     /// The customer's publications that do not exist.
     pub missing_publications: Vec<String>,
     /// The oids of the publications that do, ours included.
     pub publications: Vec<u32>,
-    /// The oids of every table and partition that was looked at, synced or not, and of the
+    /// The oids of every table, partition and view that was looked at, synced or not, and of the
     /// relations behind their columns' composite types.
     pub relations: Vec<u32>,
     /// Those of them that are partitioned.
@@ -61,17 +67,38 @@ pub struct Survey {
     pub indexes: Vec<IndexHint>,
 }
 
+impl Survey {
+    /// The tables and views that queries can read, once they are copied.
+    pub fn readable(&self) -> impl Iterator<Item = &SourceTable> {
+        let views = self.views.iter().filter_map(|view| match &view.definition {
+            Definition::Known(compiled) => Some(&compiled.table),
+            Definition::Locked | Definition::Refused(_) => None,
+        });
+        let tables = self.tables.iter().chain(&self.joining).filter(|table| !table.is_private);
+        tables.chain(views).map(|table| &**table)
+    }
+
+    /// Whether a lock kept it from reading some view, so that it has to be made again.
+    pub fn is_partial(&self) -> bool {
+        self.views.iter().any(|view| matches!(view.definition, Definition::Locked))
+    }
+}
+
 pub async fn survey(client: &Client, scope: &Scope) -> Result<Survey, Error> {
     let mut catalog = read(client, scope).await?;
+    let sql = viewdefs::fetch(client, scope, &mut catalog).await?;
     membership::correct(client, scope, &mut catalog).await?;
-    Ok(classify(&catalog, scope, client.server_version()))
+    let mut survey = classify(&catalog, scope, client.server_version());
+    survey.views = views::describe(&catalog, &sql, &survey, scope, client.server_version());
+    Ok(survey)
 }
 
 async fn read(client: &Client, scope: &Scope) -> Result<raw::RawCatalog, Error> {
     let mut schemas = vec![scope.app_schema()];
     schemas.extend(scope.publications.is_empty().then(|| "public".to_owned()));
-    let publications = scope.all_publications();
-    let row = client.query_one(include_str!("read.sql"), &[&publications, &schemas]).await?;
+    let (publications, views) = (scope.all_publications(), scope.view_names());
+    let row =
+        client.query_one(include_str!("read.sql"), &[&publications, &schemas, &views]).await?;
     serde_json::from_str(row.try_get(0)?)
         .map_err(|_| Error::Protocol("the catalog has an unknown shape"))
 }
@@ -106,6 +133,7 @@ fn classify(catalog: &raw::RawCatalog, scope: &Scope, server_version: u32) -> Su
         ..Survey::default()
     };
     survey.relations.extend(catalog.types.values().filter_map(|it| it.relation));
+    survey.relations.extend(catalog.views.iter().map(|view| view.oid));
     survey.relations.sort_unstable();
     survey.missing_publications.retain(|name| catalog.publications.iter().all(|p| p.name != *name));
 
@@ -119,6 +147,8 @@ fn classify(catalog: &raw::RawCatalog, scope: &Scope, server_version: u32) -> Su
                 || scope.publications.is_empty() && relation.schema == "public");
         let in_theirs = |relation| theirs.iter().any(|p| p.includes(relation));
         let is_theirs = in_theirs(relation) && !family.ancestors(relation).any(in_theirs);
+        let is_private = relation.in_view && relation.parent.is_none() && !is_ours && !is_theirs;
+        let is_ours = is_ours || is_private;
         let is_internal =
             [CLIENT_SCHEMAS_TABLE, CLIENT_GROUPS_TABLE, COORDINATORS_TABLE, INDEXES_TABLE]
                 .contains(&&*relation.name)
@@ -137,6 +167,7 @@ fn classify(catalog: &raw::RawCatalog, scope: &Scope, server_version: u32) -> Su
             descendants: family.descendants(relation),
             publications,
             is_ours,
+            is_private,
             server_version,
         };
         let mut refuse = |reason: Reason| survey.unsynced.push(reason.explain(relation, catalog));
@@ -148,7 +179,7 @@ fn classify(catalog: &raw::RawCatalog, scope: &Scope, server_version: u32) -> Su
             }
         };
         survey.estimated_rows.insert(table.oid, candidate.estimated_rows());
-        survey.indexes.extend(hints::of(relation));
+        survey.indexes.extend(hints::of(relation).into_iter().filter(|_| !is_private));
         staying.extend(listed.then_some(table.oid));
         match (joins, candidate.unreadable(&table)) {
             (true, _) if !relation.owned => refuse(Reason::NotOwner),

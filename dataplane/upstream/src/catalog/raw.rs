@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 
 use serde::Deserialize;
 
+use super::SourceColumn;
 use crate::PgType;
 
 /// Domains and arrays nested deeper than this are unsupported.
@@ -15,6 +16,35 @@ pub struct RawCatalog {
     pub publications: Vec<Publication>,
     pub types: HashMap<u32, Type>,
     pub relations: Vec<Relation>,
+    /// The listed views, and those that they read.
+    pub views: Vec<View>,
+    /// Whether the database's default collation sorts text by its bytes.
+    pub sorts_by_bytes: bool,
+}
+
+#[derive(Deserialize)]
+pub struct View {
+    pub oid: u32,
+    pub schema: String,
+    pub name: String,
+    /// A value that changes whenever its SQL may.
+    pub stamp: String,
+    /// The relations that it names.
+    pub reads: Vec<u32>,
+    /// One of those whose row-level security decides what the view has, by its name in SQL.
+    pub secured: Option<String>,
+    pub columns: Vec<Column>,
+}
+
+/// What a column's collation does.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum TextOrder {
+    #[default]
+    Default,
+    Bytes,
+    Locale,
+    Nondeterministic,
 }
 
 #[derive(Deserialize)]
@@ -45,6 +75,7 @@ pub struct Entry {
 #[derive(Deserialize)]
 pub struct Type {
     pub name: String,
+    pub sql_name: String,
     pub base: Option<u32>,
     pub element: Option<u32>,
     /// What separates values of this type in an array.
@@ -64,6 +95,8 @@ pub struct Relation {
     pub schema: String,
     pub name: String,
     pub partitioned: bool,
+    /// Whether a listed view reads it.
+    pub in_view: bool,
     pub logged: bool,
     pub file: u32,
     pub identity: char,
@@ -104,7 +137,8 @@ pub struct LookupIndex {
     pub trigrams: bool,
 }
 
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
+#[serde(default)]
 pub struct Column {
     pub number: i16,
     pub name: String,
@@ -114,6 +148,9 @@ pub struct Column {
     /// How it is generated: empty if it is not, `s` for stored or `v` for virtual.
     pub generated: String,
     pub not_null: bool,
+    pub order: TextOrder,
+    /// Whether a listed view reads it.
+    pub in_view: bool,
     pub readable: bool,
     /// A value that changes whenever the column is altered.
     pub stamp: String,
@@ -158,6 +195,21 @@ impl RawCatalog {
         (None, None)
     }
 
+    pub fn source_column(&self, column: &Column, pg_type: PgType) -> SourceColumn {
+        let innermost = self.resolve(column.type_oid).1;
+        SourceColumn {
+            name: column.name.clone(),
+            number: column.number,
+            type_oid: column.type_oid,
+            pg_type,
+            sql_type: pg_type.sql_type(self.base_type(column.type_oid), column.modifier),
+            is_generated: !column.generated.is_empty(),
+            stamp: column.stamp.clone(),
+            labels: innermost.and_then(|ty| ty.labels.clone()).unwrap_or_default(),
+            fields: innermost.and_then(|ty| ty.fields.clone()),
+        }
+    }
+
     /// The type beneath any domains.
     pub fn base_type(&self, oid: u32) -> u32 {
         let bases = std::iter::successors(Some(oid), |oid| self.types.get(oid)?.base);
@@ -177,12 +229,24 @@ impl Publication {
     }
 }
 
+fn client_name(schema: &str, name: &str) -> String {
+    if schema == "public" { name.to_owned() } else { format!("{schema}.{name}") }
+}
+
+impl View {
+    pub fn client_name(&self) -> String {
+        client_name(&self.schema, &self.name)
+    }
+
+    /// Names one definition of it.
+    pub fn version(&self) -> (u32, String) {
+        (self.oid, self.stamp.clone())
+    }
+}
+
 impl Relation {
     pub fn client_name(&self) -> String {
-        match self.schema.as_str() {
-            "public" => self.name.clone(),
-            schema => format!("{schema}.{}", self.name),
-        }
+        client_name(&self.schema, &self.name)
     }
 
     pub fn sql_name(&self) -> String {

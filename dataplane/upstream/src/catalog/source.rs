@@ -8,7 +8,7 @@ use tokio_postgres::types::Type;
 
 use crate::PgType;
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct SourceTable {
     pub oid: u32,
     /// The name that clients know it by.
@@ -25,7 +25,7 @@ pub struct SourceTable {
     /// The publication entries whose row filters select its rows. With none, all rows are.
     pub filters: Vec<u32>,
     /// The columns that are synced. A key column whose values could collide once converted appears
-    /// a second time, hidden and as text.
+    /// a second time, hidden and as text. So does such a column that a view reads.
     pub columns: Vec<SourceColumn>,
     /// The name of every column, synced or not, by `attnum`.
     pub attributes: BTreeMap<i16, String>,
@@ -41,7 +41,9 @@ pub struct SourceTable {
     pub unsynced_columns: Vec<String>,
     /// Whether it comes from a publication of the customer's.
     pub own_publication: bool,
-    /// Whether that publication lists its columns.
+    /// Whether it is published only because a view reads it, so that no query may.
+    pub is_private: bool,
+    /// Whether its publication lists its columns.
     pub has_column_list: bool,
     /// Whether Postgres refuses to make it unlogged, which would hide writes from the stream. It
     /// does for a plain table that a publication names.

@@ -18,11 +18,13 @@ pub async fn add_notes(
     report: &mut Report,
 ) -> Result<(), Error> {
     let app_tables = scope.app_tables();
-    let tables = survey.tables.iter().chain(&survey.joining).map(|table| &**table);
+    let tables = survey.readable();
     let mut tables = Vec::from_iter(tables.filter(|table| !app_tables.contains(&table.name)));
     tables.sort_by_key(|table| &table.name);
     report.notes.extend(personal_columns(&tables));
     if scope.publications.is_empty() {
+        // No publication has a view, which has no leaves.
+        tables.retain(|table| table.partitioned || !table.leaves.is_empty());
         report.publications = publications(client, &tables).await?;
         report.notes.extend(publication_note(&report.publications, tables.is_empty()));
         report.notes.extend(other_schemas(client).await?);

@@ -6,7 +6,7 @@ use syncline_model::replication::NOTHING_TO_SYNC;
 
 use super::Finding;
 use crate::Scope;
-use crate::catalog::Survey;
+use crate::catalog::{Definition, SourceView, Survey};
 use crate::quote::identifier;
 
 pub fn table_findings(survey: &Survey, scope: &Scope) -> Vec<Finding> {
@@ -37,7 +37,14 @@ pub fn table_findings(survey: &Survey, scope: &Scope) -> Vec<Finding> {
         findings.push(Finding { code, blocking, message, fix: Some(fix.clone()) });
     }
 
-    for table in survey.tables.iter().chain(&survey.joining) {
+    for SourceView { name, definition } in &survey.views {
+        if let Definition::Refused(refusal) = definition {
+            let message = SourceView::explain(name, refusal);
+            findings.push(Finding::warning(refusal.code, message, refusal.fix.clone()));
+        }
+    }
+
+    for table in survey.readable() {
         if !table.skipped_columns.is_empty() {
             let message = format!(
                 "The table {} syncs without {}. Clients cannot hold every type, and Postgres does \
@@ -73,7 +80,7 @@ pub fn nothing_to_sync(survey: &Survey, scope: &Scope) -> Option<Finding> {
 
 pub fn syncable(survey: &Survey, scope: &Scope) -> Vec<String> {
     let app_tables = scope.app_tables();
-    let names = survey.tables.iter().chain(&survey.joining).map(|table| table.name.clone());
+    let names = survey.readable().map(|table| table.name.clone());
     let mut names = Vec::from_iter(names.filter(|name| !app_tables.contains(name)));
     names.sort();
     names

@@ -13,7 +13,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::transport::{Negotiated, Transport};
 use super::{Login, SESSION_QUERY, SessionInfo, TextRow};
-use crate::catalog::Omissions;
+use crate::catalog::{Omissions, Viewdefs};
 use crate::{ConnectOptions, Error, LoginError};
 
 /// A connection with a backend of its own, never one shared through a pooler. Dropping it closes
@@ -24,6 +24,7 @@ pub struct Client {
     /// The statements that stay prepared, by their text.
     statements: Mutex<HashMap<String, Statement>>,
     pub(crate) omissions: Omissions,
+    pub(crate) viewdefs: Viewdefs,
     _connection: AbortOnDropHandle<Result<(), tokio_postgres::Error>>,
 }
 
@@ -88,6 +89,7 @@ impl Login for Client {
             session,
             statements: Mutex::default(),
             omissions: Omissions::default(),
+            viewdefs: Viewdefs::default(),
             _connection: connection,
         })
     }

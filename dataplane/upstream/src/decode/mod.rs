@@ -3,13 +3,12 @@
 
 mod array;
 mod copy;
-mod datetime;
 mod json;
 #[cfg(test)]
 mod tests;
 mod types;
 
-use syncline_query::Value;
+use syncline_query::{Value, datetime};
 
 pub use copy::{CopyRow, CopySplitter};
 pub use types::PgType;

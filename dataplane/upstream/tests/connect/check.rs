@@ -11,7 +11,13 @@ const ROLE: &str = r#""Sync ""er""""#;
 const CREDENTIALS: &str = "Sync%20%22er%22:p";
 
 pub fn scope() -> Scope {
-    Scope { cluster_id: "c1".into(), app_id: "zero".into(), shard: 0, publications: Vec::new() }
+    Scope {
+        cluster_id: "c1".into(),
+        app_id: "zero".into(),
+        shard: 0,
+        publications: Vec::new(),
+        views: Vec::new(),
+    }
 }
 
 async fn run(url: &str) -> Report {

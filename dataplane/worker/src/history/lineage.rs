@@ -65,7 +65,7 @@ impl Lineage {
     /// The copy that a version has, with the last names and columns that this copy had.
     pub fn at(&self, point: Point) -> Result<Option<&Arc<Table>>, Problem> {
         let Some(then) = self.listed_at(point.version.number) else { return Ok(None) };
-        if then.behind {
+        if !then.is_readable() {
             return Err(behind(then, point));
         }
         Ok(self.spans.iter().filter_map(|span| span.table.as_ref()).find(|it| it.id == then.id))
@@ -74,6 +74,9 @@ impl Lineage {
 
 /// Why a table cannot be read at a moment when it was behind.
 pub(super) fn behind(table: &Table, at: Point) -> Problem {
+    if let Some(failure) = &table.failure {
+        return Problem::unanswerable(format!("At {}, {failure}.", at.time));
+    }
     Problem::unanswerable(format!(
         "The table {:?} was being copied or migrated at {}. Ask for an earlier or a later moment.",
         table.name, at.time

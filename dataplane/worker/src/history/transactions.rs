@@ -72,16 +72,19 @@ fn written(
     let mut tables = BTreeMap::new();
     for &Writes { table: id, added, changed, removed, .. } in writes {
         let table = after.tables.values().find(|table| table.id == id);
-        if let Some(table) = table.filter(|table| !table.behind && is_listed(table)) {
+        if let Some(table) = table.filter(|table| table.is_readable() && is_listed(table)) {
             let writes = TableWrites { added, changed, removed, ..TableWrites::default() };
             tables.insert(&table.name, writes);
         }
     }
     if !Arc::ptr_eq(before, after) {
         let [was, is] = [before, after].map(|catalog| {
-            BTreeMap::from_iter(catalog.tables.values().map(|table| (table.id, table.behind)))
+            BTreeMap::from_iter(
+                catalog.tables.values().map(|table| (table.id, !table.is_readable())),
+            )
         });
-        let came = after.tables.values().filter(|it| !it.behind && was.get(&it.id) != Some(&false));
+        let came =
+            after.tables.values().filter(|it| it.is_readable() && was.get(&it.id) != Some(&false));
         let went = before.tables.values().filter(|it| !is.contains_key(&it.id));
         for table in came.chain(went).filter(|table| is_listed(table)) {
             tables.entry(&table.name).or_default().whole = true;

@@ -61,6 +61,11 @@ fn lineages(timeline: &Timeline, range: Range, undo: &Undo) -> Result<Vec<Lineag
                 "That table records which mutations have run. Undoing it would run them again.";
             return Err(Problem::malformed(why));
         }
+        if lineage.latest.origin.is_view {
+            return Err(Problem::malformed(
+                "That is a view. Undo the changes to its tables instead.",
+            ));
+        }
         return Ok(vec![lineage]);
     }
     if undo.key.is_some() {
@@ -75,6 +80,8 @@ fn lineages(timeline: &Timeline, range: Range, undo: &Undo) -> Result<Vec<Lineag
         !now.tables.contains_key(&table.name) && later.tables.values().all(|it| it.id != table.id)
     });
     let apps = changed.chain(dropped).filter(|table| !timeline.is_ours(table));
+    // Views follow their tables, and what is synced only for views may not leave.
+    let apps = apps.filter(|table| !table.origin.is_view && table.failure.is_none());
     let mut lineages: Vec<_> =
         apps.map(|table| Lineage::of(timeline, &table.name)).collect::<Result<_, _>>()?;
     // One that came only afterwards has nothing to do with the range.

@@ -1,7 +1,7 @@
 use serde_json::Value as Json;
 use syncline_coordinator::{Config, Coordinator};
 use syncline_coordinator_api::{CoordinatorEnd, CoordinatorHandle, Head, Request};
-use syncline_model::replication::{Problem, ReplicationStatus};
+use syncline_model::replication::{Problem, ReplicationStatus, ViewState};
 use syncline_query::{Budget, ColumnKind, Direction, Scan, Source, TableId, Value, Version};
 use syncline_replica::Replica;
 use tokio::sync::mpsc;
@@ -81,8 +81,10 @@ impl Engine {
     /// The tables that are behind once the head has all that has committed, if it can have.
     pub async fn repairing(&self) -> Option<Vec<String>> {
         self.handle.refresh().await.ok()?;
-        let tables = self.status().tables.into_iter();
-        Some(tables.filter(|table| table.repairing).map(|table| table.name).collect())
+        let ReplicationStatus { tables, views, .. } = self.status();
+        let tables = tables.into_iter().filter(|table| table.repairing).map(|table| table.name);
+        let views = views.into_iter().filter(|view| view.state == ViewState::Building);
+        Some(tables.chain(views.map(|view| view.name)).collect())
     }
 
     /// Waits until everything that has committed is in the head, and no repair is pending.

@@ -1,16 +1,20 @@
 //! Dates and times in `DateStyle=ISO`. Date libraries stop at the year 9999; Postgres does not.
 
-use syncline_query::MAX_SAFE_INTEGER;
+use crate::MAX_SAFE_INTEGER;
 
 const DAY_MS: i64 = 86_400_000;
 
 /// Milliseconds since the Unix epoch, with microseconds as the fraction. No zone means UTC.
 pub fn instant_ms(text: &str) -> Option<f64> {
     match text {
-        "infinity" => return Some(f64::INFINITY),
-        "-infinity" => return Some(f64::NEG_INFINITY),
-        _ => {}
+        "infinity" => Some(f64::INFINITY),
+        "-infinity" => Some(f64::NEG_INFINITY),
+        _ => instant_us(text).map(nearest_ms),
     }
+}
+
+/// Microseconds since the Unix epoch, of a finite date or timestamp. No zone means UTC.
+pub fn instant_us(text: &str) -> Option<i128> {
     let before_christ = text.strip_suffix(" BC");
     let mut input = Input(before_christ.unwrap_or(text).as_bytes());
     let (year, _) = input.digits(7)?;
@@ -22,7 +26,7 @@ pub fn instant_ms(text: &str) -> Option<f64> {
     // 1 BC is year 0.
     let year = if before_christ.is_some() { 1 - year } else { year };
     let day_ms = days_since_epoch(year, month, day) * DAY_MS;
-    Some(nearest_ms(i128::from(day_ms) * 1000 + i128::from(time_us)))
+    Some(i128::from(day_ms) * 1000 + i128::from(time_us))
 }
 
 /// Converts microseconds to milliseconds. It rounds once, so the result is the nearest double.
@@ -43,7 +47,7 @@ pub fn time_of_day_ms(text: &str) -> Option<i64> {
 
 /// The days since 1970 in the proleptic Gregorian calendar. It counts years from March so that leap
 /// days come last.
-fn days_since_epoch(year: i64, month: i64, day: i64) -> i64 {
+pub fn days_since_epoch(year: i64, month: i64, day: i64) -> i64 {
     const MARCH_OF_YEAR_ZERO: i64 = -719_468;
     let (year, month) = if month > 2 { (year, month - 3) } else { (year - 1, month + 9) };
     let leap_days = year.div_euclid(4) - year.div_euclid(100) + year.div_euclid(400);

@@ -1,0 +1,144 @@
+//! Compares the live views with Postgres in the background, at a bounded cost.
+//!
+//! Each round asks Postgres for a small view whole, and for a large one's next rows by their keys.
+//! A row is compared if it was the same in the replica before that read, and once the stream had
+//! passed it. It might have changed and changed back, so a difference must show several times.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::convert::Infallible;
+use std::time::{Duration, Instant};
+
+use jiff::Timestamp;
+use syncline_model::replication::ViewState;
+use syncline_query::{ColumnKind, Row};
+use syncline_upstream::copy::{Part, TableRead};
+use syncline_upstream::{Client, connect};
+use tokio::time::sleep;
+
+use crate::failure::notice;
+use crate::interruption::{Interruption, yield_to_ddl};
+use crate::layout::RowLayout;
+use crate::report::Topic;
+use crate::scan::Scan;
+use crate::session::Session;
+use crate::store::views::verifying::{self, Sample};
+use crate::verify::{MAX_ROUND_PAUSE, pace};
+
+/// How long Postgres may work on one read.
+const TIME_LIMIT: Duration = Duration::from_secs(10);
+const CONFIRMATIONS: usize = 3;
+
+pub async fn run(session: &Session) -> Infallible {
+    let config = &session.context.config;
+    if config.verify_rows_per_second == 0 || config.views.is_empty() {
+        return std::future::pending().await;
+    }
+    // A view that Postgres cannot compute in time is asked for no more often than any other.
+    let mut tried = HashMap::<String, Instant>::new();
+    loop {
+        sleep(config.verify_interval.min(MAX_ROUND_PAUSE)).await;
+        for view in session.writer.call(|store| Ok(store.views())).await {
+            let (name, verified_at) = (view.status.name, view.status.verified_at);
+            let age = verified_at.map(|at| Timestamp::now().duration_since(at).unsigned_abs());
+            let mut ages = age.into_iter().chain(tried.get(&name).map(Instant::elapsed));
+            if view.status.state != ViewState::Live || ages.any(|age| age < config.verify_interval)
+            {
+                continue;
+            }
+            tried.insert(name.clone(), Instant::now());
+            if let Err(error) = verify(session, &name).await {
+                tracing::info!(view = name, %error, "verification was interrupted");
+            }
+        }
+    }
+}
+
+async fn verify(session: &Session, name: &str) -> Result<(), Interruption> {
+    let client = connect(&session.context.config.upstream).await?;
+    let limit = format!("SET statement_timeout = {}", TIME_LIMIT.as_millis());
+    client.batch_execute(&limit).await.map_err(syncline_upstream::Error::from)?;
+    let (mut sample, mut differing) = compare(session, &client, name).await?;
+    for _ in 1..CONFIRMATIONS {
+        if !differing.is_empty() {
+            let (again, keys) = compare(session, &client, name).await?;
+            (sample, differing) = (again, &differing & &keys);
+        }
+    }
+    let (view, count) = (name.to_owned(), differing.len() as u64);
+    let recorded =
+        session.writer.call(move |store| verifying::end(store, &view, sample, count == 0));
+    if recorded.await && count > 0 {
+        let report = &session.context.report;
+        report.update(|status| status.counters.verification_differences += count);
+        let message = format!(
+            "at least {count} rows of the view {name} differed from Postgres; it is computed again"
+        );
+        report.raise(Topic::ViewVerification, [notice("verification_failed", message, None)]);
+    }
+    Ok(())
+}
+
+/// Compares a sample, and returns it with the keys of the rows that differ.
+async fn compare(
+    session: &Session,
+    client: &Client,
+    name: &str,
+) -> Result<(Sample, BTreeSet<Row>), Interruption> {
+    let before = sample(session, name).await?;
+    let theirs = yield_to_ddl(session, client, read(client, &before)).await?;
+    // A new definition explains any difference.
+    session.catalog.survey().await?;
+    session.catch_up().await?;
+    let after = sample(session, name).await?;
+    if after.output != before.output {
+        return Err(Interruption::Changed);
+    }
+    let [ours, later, theirs] =
+        [&before.rows, &after.rows, &theirs].map(|rows| by_key(&before.layout, rows));
+    let differs =
+        |key: &&Row| ours.get(*key) == later.get(*key) && ours.get(*key) != theirs.get(*key);
+    let differing = ours.keys().chain(theirs.keys()).filter(differs).cloned().collect();
+    session.context.report.update(|status| status.counters.verified_rows += ours.len() as u64);
+    pace(session, ours.len() as u64).await;
+    Ok((before, differing))
+}
+
+async fn sample(session: &Session, name: &str) -> Result<Sample, Interruption> {
+    let name = name.to_owned();
+    session
+        .writer
+        .call(move |store| verifying::sample(store, &name))
+        .await
+        .ok_or(Interruption::Changed)
+}
+
+/// Postgres's rows for a sample.
+async fn read(client: &Client, sample: &Sample) -> Result<Vec<Row>, Interruption> {
+    let (layout, mut rows) = (&*sample.layout, Vec::new());
+    if sample.rows.is_empty() && !sample.is_whole {
+        return Ok(rows);
+    }
+    let read = TableRead::begin(client, &layout.source, None).await?;
+    let mut scan = if sample.is_whole {
+        // Rows that are added meanwhile must not push others past the limit.
+        let limit = 10_000 + sample.rows.len() as u64;
+        Scan::part(&read, layout, Part::After { key: None, limit }).await?
+    } else {
+        let keys = Vec::from_iter(sample.rows.iter().map(|row| row.project(&layout.key)));
+        Scan::keys(&read, layout, &keys).await?
+    };
+    while let Some((row, _)) = scan.next().await? {
+        rows.push(row);
+    }
+    read.end().await?;
+    Ok(rows)
+}
+
+/// Rows as clients get them, by the key that clients know.
+fn by_key(layout: &RowLayout, rows: &[Row]) -> BTreeMap<Row, Row> {
+    let table = &layout.source;
+    let is_visible = |&at: &usize| table.columns[at].pg_type.kind() != ColumnKind::Hidden;
+    let visible = Vec::from_iter((0..table.columns.len()).filter(is_visible));
+    let key = table.unique_keys.first().unwrap_or(&table.key);
+    rows.iter().map(|row| (row.project(key), row.project(&visible))).collect()
+}
