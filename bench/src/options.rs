@@ -93,6 +93,7 @@ pub struct Size {
     pub workspaces: usize,
     /// The rows of `items`, which each measure that has that table sets for itself.
     pub items: usize,
+    pub orders: usize,
     pub clients: usize,
     /// The larger crowd of write-scaling, and the larger number of queries in range-writes.
     pub many_clients: usize,
@@ -124,6 +125,7 @@ const FULL: Size = Size {
     articles: 1_000_000,
     workspaces: 20,
     items: 0,
+    orders: 1_000_000,
     clients: 1_000,
     many_clients: 10_000,
     most_clients: 15_000,
@@ -148,6 +150,7 @@ const TINY: Size = Size {
     articles: 1_500,
     workspaces: 3,
     items: 0,
+    orders: 1_000,
     clients: 8,
     many_clients: 16,
     most_clients: 12,
@@ -220,6 +223,7 @@ impl Options {
             issues: base.issues * self.data,
             articles: base.articles * self.data,
             workspaces: base.workspaces * self.data,
+            orders: base.orders * self.data,
             fleet: base.fleet * self.data,
             users: base.users.max(clients).max(most_clients),
             clients,

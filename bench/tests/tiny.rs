@@ -67,6 +67,7 @@ fn every_measure_delivers_the_right_rows_and_is_reported() {
     assert_eq!(values(Figure::EventCpu).len(), 2);
     assert_eq!(values(Figure::HistoryTime).len(), 8);
     assert_eq!(values(Figure::RangeWriteCpu).len(), 2);
+    assert_eq!(values(Figure::ViewWriteRatio).len(), 4);
     assert!(values(Figure::SoakHistory).last() > Some(&0.0));
 
     let mut report = Command::new(BENCH);

@@ -20,6 +20,7 @@ mod soak;
 mod standby;
 mod throughput;
 mod tracker;
+mod views;
 
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
@@ -87,6 +88,8 @@ pub enum Measure {
     WriteScaling,
     /// CPU for a write that matches one of 100, and of 10,000, range queries. Syncline only.
     RangeWrites,
+    /// Writes under a count, a sum and a maximum. zero-cache gets its totals from a trigger.
+    Views,
     /// Light clients beside each of nine heavy neighbours, in 1 GiB. Syncline only.
     Neighbours,
     /// The most clients with p99 under 250 ms, and then a reconnect storm.
@@ -234,6 +237,7 @@ async fn take<'a>(measure: Measure, run: Run<'a>, kept: &mut Option<Stage<'a>>) 
         Measure::Ping => clients::ping(run).await,
         Measure::WriteScaling => clients::write_scaling(run).await,
         Measure::RangeWrites => ranges::measure(run).await,
+        Measure::Views => views::measure(run).await,
         Measure::Neighbours => neighbours::measure(run).await,
         Measure::Mutations => mutations::measure(reuse(kept, throughput::open(run)).await?).await,
         Measure::Bulk => {

@@ -79,6 +79,19 @@ pub enum Figure {
     HistoryTime,
     HistoryCpu,
 
+    ViewWriteCpu,
+    HotGroupCpu,
+    ViewWriteRatio,
+    ViewWriteGrowth,
+    HotGroupPostgresCpu,
+    HotGroupRate,
+    ViewMaximumCpu,
+    ViewBuild,
+    ViewRestart,
+    ViewMemory,
+    ViewPeakMemory,
+    ViewDisk,
+
     AddColumn,
     AddColumnCpu,
     Recopy,
@@ -189,6 +202,7 @@ impl Figure {
             (Self::NeighbourDeaths, "Neighbours"),
             (Self::BroadcastCpu, "Floors and scaling"),
             (Self::AddColumn, "Migrations"),
+            (Self::ViewWriteCpu, "Views"),
             (Self::HistoryTime, "History"),
             (Self::ReadRate, "Reads over HTTP"),
             (Self::MutationRate, "Mutations"),
@@ -216,6 +230,7 @@ impl Figure {
             Self::SustainedRate
                 | Self::MutationRate
                 | Self::ReadRate
+                | Self::HotGroupRate
                 | Self::MostClients
                 | Self::IdleClusters
         )
@@ -308,6 +323,19 @@ impl Figure {
 
             Self::HistoryTime => ("Time to read, median", Seconds, None),
             Self::HistoryCpu => ("CPU for a read", Seconds, None),
+
+            Self::ViewWriteCpu => ("CPU for a write, paced", Seconds, None),
+            Self::HotGroupCpu => ("CPU for a write, rushed", Seconds, None),
+            Self::ViewWriteRatio => ("With a view, against none", Times, AtMost(1.5)),
+            Self::ViewWriteGrowth => ("Its growth at ten times the rows", Times, AtMost(1.5)),
+            Self::HotGroupPostgresCpu => ("Postgres's CPU for a write, rushed", Seconds, None),
+            Self::HotGroupRate => ("Commits a second to one group", Count, None),
+            Self::ViewMaximumCpu => ("CPU for a write that deletes a maximum", Seconds, None),
+            Self::ViewBuild => ("From listing a view to a client's rows", Seconds, None),
+            Self::ViewRestart => ("From a restart to a client's rows", Seconds, None),
+            Self::ViewMemory => ("Memory", Bytes, None),
+            Self::ViewPeakMemory => ("Peak memory", Bytes, None),
+            Self::ViewDisk => ("Disk", Bytes, None),
 
             Self::AddColumn => ("From a new column to a client's rows", Seconds, AtMost(0.1)),
             Self::AddColumnCpu => ("CPU for that", Seconds, AtMost(0.05)),

@@ -4,6 +4,7 @@ pub(crate) mod articles;
 mod ast;
 pub mod chat;
 pub(crate) mod items;
+pub mod orders;
 pub(crate) mod tracker;
 
 use serde::{Deserialize, Serialize};
@@ -19,6 +20,7 @@ pub enum Workload {
     Articles,
     /// The chat, and a table of items.
     Items,
+    Orders(orders::Summary),
 }
 
 /// A named query, as a client asks for it.
@@ -41,6 +43,8 @@ pub(crate) enum Query {
     Typed(usize, usize),
     Sorted([usize; 1]),
     SortedReactions([usize; 1]),
+    /// The watched orders, or one of the summaries of their shops.
+    Shops([usize; 1]),
 }
 
 #[derive(Clone, Copy)]
@@ -61,6 +65,7 @@ impl Workload {
             Self::Tracker => tracker::TABLES,
             Self::Articles => articles::TABLES,
             Self::Items => &items::TABLES,
+            Self::Orders(summary) => summary.tables(),
         }
     }
 
@@ -86,8 +91,11 @@ impl Workload {
                 let sql = concat!(include_str!("chat.sql"), include_str!("items.sql"));
                 (sql, size.messages, size.users)
             }
+            Self::Orders(_) => (include_str!("orders.sql"), 1, 1),
         };
         let numbers = [
+            (":orders", size.orders),
+            (":shops", orders::SHOPS),
             (":messages", rows),
             (":issues", rows),
             (":articles", rows),
@@ -138,6 +146,7 @@ impl Query {
             Self::Typed(phrase, keys) => items::typed(phrase, keys),
             Self::Sorted([nth]) => items::sorted(nth),
             Self::SortedReactions([nth]) => items::sorted_reactions(nth),
+            Self::Shops([table]) => orders::query(table),
         }
         .into()
     }
