@@ -94,7 +94,7 @@ test('the chat', async t => {
     for (const page of windows) await message(page, 'Hello from psql').waitFor();
   });
 
-  await t.test('a message shows its reactions and its newest three replies', async () => {
+  await t.test('a message shows its reactions, its newest three replies and how many there are', async () => {
     await act(owl, 'Hello from psql', 'React with 🎉');
     await message(fox, 'Hello from psql').getByRole('button', {name: '🎉 1'}).waitFor();
     await act(owl, 'Hello from psql', 'Reply');
@@ -103,6 +103,7 @@ test('the chat', async t => {
     await eventually(async () =>
       assert.deepEqual(await replies.allTextContents(), ['Answer 2', 'Answer 3', 'Answer 4']),
     );
+    await message(fox, 'Hello from psql').getByRole('button', {name: '4 replies'}).waitFor();
     await owl.getByRole('button', {name: 'Close'}).click();
   });
 
@@ -121,6 +122,9 @@ test('the chat', async t => {
     await open(owl, 'design');
     await send(owl, 'One more');
     await badge.getByText('4').waitFor();
+    await db.sql(`insert into messages (channel_id, sender_id, body, created_at)
+      select 'design', 'bot', 'Backlog', now() - interval '50 minutes' from generate_series(1, 250)`);
+    await badge.getByText('254').waitFor();
     await open(fox, 'design');
     await message(fox, 'One more').waitFor();
     await open(fox, 'general');

@@ -2,7 +2,7 @@
 import {setTimeout as sleep} from 'node:timers/promises';
 
 export type Account = {email: string; password: string; org: string};
-type Settings = {upstream_url: string; query_url: string; mutate_url: string; columns: string};
+type Settings = {upstream_url: string; query_url: string; mutate_url: string; columns: string; views: string[]};
 type Cluster = {url: string; status: {phase: string; reason?: string | null}};
 
 function call(method: string, url: string, token?: string, body?: object): Promise<Response> {

@@ -59,7 +59,8 @@ async function start(): Promise<void> {
   const token = await signIn(api, account);
   const clusters = `${api}/v1/orgs/${account.org}/clusters`;
   const addresses = {upstream_url: databaseURL, query_url: `${app}/query`, mutate_url: `${app}/mutate`};
-  const cluster = await putCluster(clusters, 'chat', token, {...addresses, columns: await listColumns()});
+  const synced = {columns: await listColumns(), views: ['unread_counts', 'reply_counts']};
+  const cluster = await putCluster(clusters, 'chat', token, {...addresses, ...synced});
   await serveApp({port: appPort, database, cacheURL: cluster.url});
   await untilReady(`${clusters}/chat`, token);
 

@@ -8,7 +8,7 @@ insert into users values
 insert into channels values
   ('general', 'A long history, of which only what you look at is synced', false),
   ('announcements', 'Read-only: post here to watch the server refuse and the client roll back', true),
-  ('design', 'Unread counts are ordinary queries', false),
+  ('design', 'Unread counts come from a Postgres view', false),
   ('random', 'Messages reach members only', false);
 
 insert into memberships (channel_id, user_id, read_until)
@@ -53,7 +53,7 @@ from (values
   ('scroll', 'general', 'fox', null, 6, 'This channel began with 50,000 messages. The page asks for the newest 50, and for more as you scroll.'),
   ('join', 'general', 'owl', null, 2, 'And #random stays empty until you join it. The server decides who may read what.'),
   ('read-only', 'announcements', 'bot', null, 90, 'This channel is read-only, but only the server enforces that. Send something and watch.'),
-  ('badge-1', 'design', 'otter', null, 40, 'The badge on this channel was the length of a query: messages newer than your last visit.'),
+  ('badge-1', 'design', 'otter', null, 40, 'The badge on this channel was one row of a view, which counts the messages newer than your last visit.'),
   ('badge-2', 'design', 'bear', null, 35, 'Opening the channel moved that mark, and the badge went away in all your windows.'),
   ('badge-3', 'design', 'owl', null, 30, 'The page follows your system''s light or dark setting, too.'),
   ('members', 'random', 'otter', null, 50, 'You are in. Leave again and these rows are withdrawn from your browser.')

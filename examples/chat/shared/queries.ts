@@ -6,7 +6,6 @@ import {zql} from './schema.ts';
 
 export const PAGE_SIZE = 50;
 export const REPLIES_SHOWN = 3;
-export const MAX_UNREAD = 100;
 
 const visibleMessages = (userID: string, channelID: string) =>
   zql.message
@@ -30,6 +29,7 @@ export const queries = defineQueries({
       .where('parentID', 'IS', null)
       .related('sender')
       .related('reactions')
+      .related('replyCount')
       .related('replies', replies =>
         replies.where('deletedAt', 'IS', null).related('sender').orderBy('createdAt', 'desc').limit(REPLIES_SHOWN),
       )
@@ -48,15 +48,8 @@ export const queries = defineQueries({
       .one(),
   ),
 
-  /** The unread count is the length of this result. */
-  unread: defineQuery(z.object({channelID: z.string(), after: z.number()}), ({ctx, args}) =>
-    visibleMessages(ctx.userID, args.channelID)
-      .where('parentID', 'IS', null)
-      .where('createdAt', '>', args.after)
-      .where('senderID', '!=', ctx.userID)
-      .orderBy('createdAt', 'desc')
-      .limit(MAX_UNREAD),
-  ),
+  /** One row for each channel that has unread messages. */
+  unread: defineQuery(({ctx}) => zql.unreadCount.where('userID', ctx.userID)),
 
   typing: defineQuery(z.object({channelID: z.string()}), ({ctx, args}) =>
     zql.typing

@@ -41,8 +41,19 @@ const typing = table('typing')
   .columns({channelID: string().from('channel_id'), userID: string().from('user_id'), at: number()})
   .primaryKey('channelID', 'userID');
 
+// These two are views, in server/views.sql.
+const unreadCount = table('unreadCount')
+  .from('unread_counts')
+  .columns({userID: string().from('user_id'), channelID: string().from('channel_id'), count: number()})
+  .primaryKey('userID', 'channelID');
+
+const replyCount = table('replyCount')
+  .from('reply_counts')
+  .columns({messageID: string().from('message_id'), count: number()})
+  .primaryKey('messageID');
+
 export const schema = createSchema({
-  tables: [user, channel, membership, message, reaction, typing],
+  tables: [user, channel, membership, message, reaction, typing, unreadCount, replyCount],
   relationships: [
     relationships(channel, ({many}) => ({
       memberships: many({sourceField: ['id'], destField: ['channelID'], destSchema: membership}),
@@ -55,6 +66,7 @@ export const schema = createSchema({
       sender: one({sourceField: ['senderID'], destField: ['id'], destSchema: user}),
       reactions: many({sourceField: ['id'], destField: ['messageID'], destSchema: reaction}),
       replies: many({sourceField: ['id'], destField: ['parentID'], destSchema: message}),
+      replyCount: one({sourceField: ['id'], destField: ['messageID'], destSchema: replyCount}),
       memberships: many({sourceField: ['channelID'], destField: ['channelID'], destSchema: membership}),
     })),
     relationships(typing, ({one, many}) => ({

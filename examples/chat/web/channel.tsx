@@ -96,7 +96,7 @@ function History({channelID, readUntil, onOpenThread}: HistoryProps) {
             <Fragment key={message.id}>
               {(!previous || dayFormat.format(previous.createdAt) !== day) && <h2 className="day">{day}</h2>}
               <MessageView message={message} onReply={openThread}>
-                <Replies newestFirst={message.replies} onOpen={openThread} />
+                <Replies message={message} onOpen={openThread} />
               </MessageView>
             </Fragment>
           );

@@ -3,11 +3,11 @@ import type {ReactNode} from 'react';
 import {EMOJI, mutators} from '../shared/mutators.ts';
 import {Avatar} from './avatar.tsx';
 import {useMutate} from './refusals.tsx';
-import type {Message, Reply} from './types.ts';
+import type {Message} from './types.ts';
 
 const timeFormat = new Intl.DateTimeFormat(undefined, {timeStyle: 'short'});
 
-type Props = {message: Omit<Message, 'replies'>; onReply?: () => void; children?: ReactNode};
+type Props = {message: Omit<Message, 'replies' | 'replyCount'>; onReply?: () => void; children?: ReactNode};
 
 export function MessageView({message, onReply, children}: Props) {
   const {userID} = useZero().context;
@@ -52,8 +52,13 @@ export function MessageView({message, onReply, children}: Props) {
   );
 }
 
-export function Replies({newestFirst, onOpen}: {newestFirst: readonly Reply[]; onOpen: () => void}) {
+export const countReplies = (count: number): string => (count === 1 ? '1 reply' : `${count} replies`);
+
+export function Replies({message, onOpen}: {message: Message; onOpen: () => void}) {
+  const {replies: newestFirst, replyCount} = message;
   if (newestFirst.length === 0) return null;
+  // A reply that the server has yet to confirm is shown, but is not in the view's count.
+  const count = Math.max(replyCount?.count ?? 0, newestFirst.length);
   return (
     <div className="replies">
       {newestFirst.toReversed().map(reply => (
@@ -63,7 +68,7 @@ export function Replies({newestFirst, onOpen}: {newestFirst: readonly Reply[]; o
           <span>{reply.body}</span>
         </div>
       ))}
-      <button onClick={onOpen}>View thread</button>
+      <button onClick={onOpen}>{countReplies(count)}</button>
     </div>
   );
 }

@@ -1,18 +1,20 @@
 import {useConnectionState, useQuery, useZero} from '@rocicorp/zero/react';
 import {DEMO_ACCOUNTS} from '../shared/accounts.ts';
-import {MAX_UNREAD, queries} from '../shared/queries.ts';
+import {queries} from '../shared/queries.ts';
 import {Avatar} from './avatar.tsx';
 import type {Channel} from './types.ts';
 
 export function Sidebar({channels, currentID}: {channels: Channel[]; currentID: string | undefined}) {
+  const [unread] = useQuery(queries.unread());
+  const counts = new Map(unread.map(({channelID, count}) => [channelID, count]));
   const links = (joined: boolean) =>
     channels
       .filter(({memberships}) => memberships.length > 0 === joined)
-      .map(({id, memberships: [membership]}) => (
+      .map(({id}) => (
         <a key={id} href={`#${id}`} aria-current={id === currentID ? 'page' : undefined}>
           <span className="hash">#</span>
           {id}
-          {membership && id !== currentID && <Unread channelID={id} after={membership.readUntil} />}
+          {counts.has(id) && id !== currentID && <span className="badge">{counts.get(id)}</span>}
         </a>
       ));
   const others = links(false);
@@ -34,11 +36,6 @@ export function Sidebar({channels, currentID}: {channels: Channel[]; currentID: 
       <Accounts currentID={currentID} />
     </aside>
   );
-}
-
-function Unread({channelID, after}: {channelID: string; after: number}) {
-  const [{length}] = useQuery(queries.unread({channelID, after}), {ttl: 'none'});
-  return length > 0 && <span className="badge">{length < MAX_UNREAD ? length : `${MAX_UNREAD - 1}+`}</span>;
 }
 
 function Connection() {

@@ -1,12 +1,11 @@
 import {useQuery} from '@rocicorp/zero/react';
 import {queries} from '../shared/queries.ts';
 import {Composer} from './composer.tsx';
-import {MessageView} from './message.tsx';
+import {MessageView, countReplies} from './message.tsx';
 
 export function Thread({channelID, id, onClose}: {channelID: string; id: string; onClose: () => void}) {
   const [message] = useQuery(queries.thread({channelID, id}));
   if (!message) return null;
-  const {length} = message.replies;
   return (
     <section className="thread" aria-label="Thread">
       <header className="bar">
@@ -17,7 +16,7 @@ export function Thread({channelID, id, onClose}: {channelID: string; id: string;
       <div className="history">
         <div>
           <MessageView message={message} />
-          <h2 className="day">{length === 1 ? '1 reply' : `${length} replies`}</h2>
+          <h2 className="day">{countReplies(message.replies.length)}</h2>
           {message.replies.map(reply => (
             <MessageView key={reply.id} message={reply} />
           ))}

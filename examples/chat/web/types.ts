@@ -4,4 +4,3 @@ import type {queries} from '../shared/queries.ts';
 export type User = QueryRowType<typeof queries.users>;
 export type Channel = QueryRowType<typeof queries.channels>;
 export type Message = QueryRowType<typeof queries.messages>;
-export type Reply = Message['replies'][number];
