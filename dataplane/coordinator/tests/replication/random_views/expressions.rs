@@ -19,9 +19,9 @@ pub enum Type {
 }
 
 impl Type {
-    /// The type in a column's definition.
-    pub fn of(definition: &str) -> Self {
-        match definition.split([' ', '(']).next().unwrap() {
+    /// The type in a column's definition, unless it is a rare one.
+    pub fn of(definition: &str) -> Option<Self> {
+        Some(match definition.split([' ', '(']).next().unwrap() {
             "int" => Int,
             "bigint" => Big,
             "numeric" => Numeric,
@@ -30,8 +30,8 @@ impl Type {
             "bool" => Bool,
             "timestamptz" => Time,
             "jsonb" => Json,
-            other => panic!("no type {other}"),
-        }
+            _ => return None,
+        })
     }
 
     fn literals(self) -> &'static [&'static str] {
@@ -134,7 +134,7 @@ impl Expressions<'_> {
             return column.map_or_else(|| self.literal(ty).into(), |column| column.sql);
         }
         let depth = depth - 1;
-        match self.random.random_range(0..12) {
+        match self.random.random_range(0..14) {
             0 => format!("COALESCE({}, {})", self.of(ty, depth), self.operand(ty, depth)),
             1 => format!("NULLIF({}, {})", self.of(ty, depth), self.operand(ty, depth)),
             2 => {
@@ -145,6 +145,7 @@ impl Expressions<'_> {
                 let (subject, value) = (self.of(Int, depth), self.literal(Int));
                 format!("CASE {subject} WHEN {value} THEN {} END", self.of(ty, depth))
             }
+            4 | 5 => self.function(ty, depth),
             _ => self.operation(ty, depth),
         }
     }
@@ -200,6 +201,27 @@ impl Expressions<'_> {
                 self.truncated(&time)
             }
             (Json, _) => format!("({} -> {field})", self.of(Json, depth)),
+        }
+    }
+
+    fn function(&mut self, ty: Type, depth: u32) -> String {
+        let (value, text) = (self.of(ty, depth), self.of(Text, depth));
+        match (ty, self.random.random_range(0..3)) {
+            (Int, 0) => format!("length({text})"),
+            (Numeric | Float, 0) => format!("abs({value})"),
+            (Numeric, 1) => format!("round({value}, {})", pick(self.random, &[-1, 0, 1, 3])),
+            (Text, 0) => format!("upper({value})"),
+            (Text, 1) => format!("concat({value}, {})", self.condition(depth)),
+            (Text, _) => format!("jsonb_typeof({})", self.of(Json, depth)),
+            (Bool, 0) => format!("({text} LIKE '{}')", pick(self.random, &["a%", "%b%", "%"])),
+            (Bool, 1) => format!("({text} COLLATE \"C\" < 'b')"),
+            (Bool, _) => format!("({} ? 'a')", self.of(Json, depth)),
+            (Time, 0) => format!("({value} - interval '90 minutes')"),
+            (Json, _) => format!("({value} #> '{{a}}')"),
+            _ => {
+                let function = pick(self.random, &["GREATEST", "LEAST"]);
+                format!("{function}({value}, {})", self.operand(ty, depth))
+            }
         }
     }
 

@@ -167,9 +167,9 @@ impl Trial {
     /// The view's rows in Postgres, or `None` if their values raise an error.
     async fn expected(&self, view: &View) -> Option<Vec<String>> {
         let columns = &view.relation.columns;
-        let selected = columns.iter().map(|column| match column.ty {
-            Type::Time => format!("extract(epoch FROM {}) * 1000", column.sql),
-            _ => column.sql.clone(),
+        let selected = columns.iter().enumerate().map(|(n, column)| match column.ty {
+            Type::Time => format!("extract(epoch FROM c{n}) * 1000"),
+            _ => format!("c{n}"),
         });
         let sql =
             format!("SELECT {} FROM {}", Vec::from_iter(selected).join(", "), view.relation.name);
@@ -190,8 +190,8 @@ impl Trial {
 
 fn found(engine: &Engine, view: &View) -> Vec<String> {
     let row = |row: &Json| {
-        let cells = view.relation.columns.iter().map(|it| from_replica(it.ty, &row[&it.sql]));
-        Json::from_iter(cells)
+        let cells = view.relation.columns.iter().enumerate();
+        Json::from_iter(cells.map(|(n, column)| from_replica(column.ty, &row[format!("c{n}")])))
     };
     sorted(engine.rows(&view.relation.name).iter().map(row))
 }

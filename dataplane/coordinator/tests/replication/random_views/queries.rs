@@ -24,7 +24,11 @@ pub fn views(random: &mut StdRng, count: usize) -> Vec<View> {
         let view = generator.view(format!("v{n}"));
         // Postgres skips the columns of a view that its reader does not use, with their errors.
         if !view.may_raise && n < count / 2 {
-            generator.relations.push(view.relation.clone());
+            let mut relation = view.relation.clone();
+            if generator.random.random_ratio(1, 4) {
+                relation.name = format!("({})", view.query);
+            }
+            generator.relations.push(relation);
         }
         views.push(view);
     }
@@ -75,7 +79,7 @@ impl Generator<'_> {
             8 => self.distinct(&first, true),
             _ => self.union(&first),
         };
-        let named = |(n, it): (usize, &Column)| Column { sql: format!("c{n}"), ..it.clone() };
+        let named = |(n, it): (usize, &Column)| Column { sql: format!("$.c{n}"), ..it.clone() };
         let columns = Vec::from_iter(select.columns.iter().enumerate().map(named));
         let mut key = columns[..select.key].to_vec();
         if key.iter().any(|column| column.nullable) {
@@ -110,7 +114,7 @@ impl Generator<'_> {
         self.aliases += 1;
         let alias = format!("t{}", self.aliases);
         let qualified = |columns: &[Column]| {
-            let column = |it: &Column| Column { sql: format!("{alias}.{}", it.sql), ..it.clone() };
+            let column = |it: &Column| Column { sql: it.sql.replace('$', &alias), ..it.clone() };
             columns.iter().map(column).collect()
         };
         let (scope, key) = (qualified(&relation.columns), qualified(&relation.key));
@@ -259,7 +263,8 @@ impl Generator<'_> {
             origin.sql, node.sql, seed.sql, to.sql
         );
         let columns = [("origin", origin.ty), ("node", Int), ("state", ty)];
-        let columns = columns.map(|(name, ty)| Column { sql: name.into(), ty, nullable: false });
+        let columns =
+            columns.map(|(name, ty)| Column { sql: format!("$.{name}"), ty, nullable: false });
         (with, Relation { name: "walk".into(), columns: columns.to_vec(), key: columns.to_vec() })
     }
 }

@@ -5,7 +5,7 @@ use rand::rngs::StdRng;
 
 use super::expressions::{Column, Type, pick};
 
-/// A table or a view, as a query sees it.
+/// A table or a view, as a query sees it. In its columns, `$` stands for its alias.
 #[derive(Clone)]
 pub struct Relation {
     pub name: String,
@@ -82,6 +82,24 @@ const DOCS: &[&str] = &[
     r#"'{"a": true, "tags": ["b"]}'"#,
 ];
 
+/// How the columns of rarer types are read. `$` stands for the table's alias.
+const READINGS: [(&str, Type, &str); 14] = [
+    ("varchar(8)", Type::Text, "$.code::text"),
+    ("char(3)", Type::Text, "$.padded::text"),
+    ("char(3)", Type::Bool, "($.padded = 'a ')"),
+    ("mood", Type::Text, "$.mood::text"),
+    ("mood", Type::Bool, "($.mood IN ('sad', NULL))"),
+    ("uuid", Type::Text, "$.uid::text"),
+    ("smallint", Type::Int, "($.small + 1)"),
+    ("real", Type::Float, "$.ratio::float8"),
+    ("real", Type::Numeric, "$.ratio::numeric"),
+    ("date", Type::Int, "($.day - '2026-12-31'::date)"),
+    ("date", Type::Bool, "($.day + 1 > $.wall::date)"),
+    ("timestamp", Type::Time, "($.wall AT TIME ZONE 'Europe/Berlin')"),
+    ("timestamp", Type::Time, "(date_trunc('week', $.wall) AT TIME ZONE 'UTC')"),
+    ("json", Type::Text, "($.raw ->> 'a')"),
+];
+
 const TABLES: [Table; 5] = [
     Table {
         name: "teams",
@@ -92,6 +110,15 @@ const TABLES: [Table; 5] = [
             ("active", "bool", BOOLS),
             ("budget", "numeric(20,2)", PRICES),
             ("settings", "jsonb", DOCS),
+            ("code", "varchar(8)", WORDS),
+            ("padded", "char(3)", WORDS),
+            ("mood", "mood", &["'sad'", "'glad'"]),
+            ("uid", "uuid", &["md5('a')::uuid", "md5('b')::uuid"]),
+            ("small", "smallint", &["0", "2", "-32768"]),
+            ("ratio", "real", &["0.1", "-2.5", "3e38", "'NaN'"]),
+            ("day", "date", &["'2026-03-29'", "'2027-01-01'", "'1969-12-31'"]),
+            ("wall", "timestamp", &["'2026-03-29 02:30'", "'2026-10-25 02:30:00.5'"]),
+            ("raw", "json", DOCS),
         ],
     },
     Table {
@@ -146,11 +173,17 @@ const TABLES: [Table; 5] = [
 
 pub fn relations() -> Vec<Relation> {
     let relation = |table: &Table| {
-        let columns = Vec::from_iter(table.columns.iter().map(|&(name, definition, _)| Column {
-            sql: name.into(),
-            ty: Type::of(definition),
-            nullable: !definition.ends_with("NOT NULL"),
-        }));
+        let mut columns = Vec::<Column>::new();
+        for &(name, definition, _) in table.columns {
+            let nullable = !definition.ends_with("NOT NULL");
+            columns.extend(Type::of(definition).map(|ty| Column {
+                sql: format!("$.{name}"),
+                ty,
+                nullable,
+            }));
+            let readings = READINGS.iter().filter(|reading| reading.0 == definition);
+            columns.extend(readings.map(|&(_, ty, sql)| Column::nullable(ty, sql.into())));
+        }
         Relation { name: table.name.into(), key: columns[..table.key].to_vec(), columns }
     };
     TABLES.iter().map(relation).collect()
@@ -158,7 +191,7 @@ pub fn relations() -> Vec<Relation> {
 
 /// Creates the tables, and fills most of them.
 pub fn setup(random: &mut StdRng) -> String {
-    let mut statements = Vec::new();
+    let mut statements = vec!["CREATE TYPE mood AS ENUM ('sad', 'glad')".to_owned()];
     for table in &TABLES {
         let columns =
             table.columns.iter().map(|(name, definition, _)| format!("{name} {definition}"));
@@ -175,13 +208,13 @@ pub fn setup(random: &mut StdRng) -> String {
 
 pub fn transaction(random: &mut StdRng) -> String {
     let statements = (0..random.random_range(1..=5)).map(|_| {
-        let table = &TABLES[pick(random, &[0, 1, 1, 1, 2, 3, 3, 4, 4])];
+        let table = &TABLES[pick(random, &[0, 0, 1, 1, 1, 2, 3, 3, 4, 4])];
         let name = table.name;
         match random.random_range(0..40) {
             0..10 => table.insert(random, 3),
             10..24 => table.update(random, 0),
             24..28 => {
-                let filter = random.random_range(0..table.columns.len());
+                let filter = random.random_range(1..3);
                 table.update(random, filter)
             }
             28..32 => table.change_key(random),
