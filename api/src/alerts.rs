@@ -16,20 +16,25 @@ use crate::{Api, Error, clusters, locations, mail, statuses, webhooks};
 pub async fn send_next(api: &Api) -> Result<Next, Error> {
     let mut tx = api.db.begin().await?;
     let Some(due) = statuses::claim_alert(&mut tx).await? else { return Ok(Next::Later) };
-    let statuses::DueAlert { id, name, org_id, org, status, alerted_phase } = due;
+    let statuses::DueAlert { id, name, org_id, org, read_location, status, alerted_phase } = due;
     let phase = status.phase.as_str();
     if alerted_phase.as_deref() != Some(phase) {
-        let event = json!({
-            "type": format!("cluster.{phase}"),
+        let subject = if read_location.is_some() { "read_location" } else { "cluster" };
+        let mut event = json!({
+            "type": format!("{subject}.{phase}"),
             "timestamp": Timestamp::now(),
             "data": {"org": org, "name": name, "id": id, "phase": phase, "reason": status.reason},
         });
+        if let Some(location) = &read_location {
+            event["data"]["location"] = json!(location);
+        }
         webhooks::queue(api, &mut tx, org_id, &event).await?;
         let recovered = alerted_phase.as_deref() == Some(Phase::Degraded.as_str());
         if status.phase == Phase::Degraded || recovered {
             let reason = status.reason.map(|reason| reason + "\n\n").unwrap_or_default();
+            let place = read_location.map(|it| format!(" in {it}")).unwrap_or_default();
             let mail = Mail {
-                subject: format!("The cluster {org}/{name} is {phase}"),
+                subject: format!("The cluster {org}/{name} is {phase}{place}"),
                 body: format!(
                     "{reason}For its status, run: syncline clusters show {name} --org {org}"
                 ),

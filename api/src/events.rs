@@ -50,14 +50,18 @@ pub(crate) async fn add_reported(
     .map(drop)
 }
 
+/// Lists a cluster's events, with those of its read locations.
 pub(crate) async fn list(
     db: &PgPool,
     cluster: &ClusterId,
     keyset: Keyset<i64>,
 ) -> Result<Page<ClusterEvent>> {
     let select = query_as(
-        "SELECT id, to_json(at) AS at, kind, message FROM events
-         WHERE cluster_id = $1 AND id < $2 ORDER BY id DESC LIMIT $3",
+        "SELECT e.id, to_json(at) AS at, e.kind,
+             CASE WHEN c.id = $1 THEN message ELSE format('In `%s`: %s', l.name, message) END
+                 AS message
+         FROM clusters c JOIN locations l ON l.id = location_id JOIN events e ON cluster_id = c.id
+         WHERE $1 IN (c.id, home_id) AND e.id < $2 ORDER BY e.id DESC LIMIT $3",
     );
     let select = select.bind(cluster.as_str()).bind(keyset.after.unwrap_or(i64::MAX));
     Ok(keyset.page(select.bind(keyset.rows).fetch_all(db).await?, |event: &ClusterEvent| event.id))

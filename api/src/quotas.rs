@@ -13,7 +13,7 @@ const ANOTHER_FREE_CLUSTER: &str = "The Free plan allows one running cluster amo
     organisations that one person created or was handed, and another of them has it. Pause that \
     cluster, or upgrade to Pro under Billing.";
 
-/// A cluster that is not paused. One that is moving has two of these, of one name.
+/// A cluster that is not paused. Its move and its read locations add more of these, of one name.
 #[derive(Clone, sqlx::FromRow)]
 pub struct Running {
     #[sqlx(try_from = "String")]
@@ -22,6 +22,7 @@ pub struct Running {
     #[sqlx(json)]
     pub spec: ClusterSpec,
     own_location: bool,
+    read_location: bool,
 }
 
 /// Checks a cluster as this transaction has left it, before it is published. One that is paused
@@ -88,7 +89,8 @@ async fn running(
     name: Option<&str>,
 ) -> sqlx::Result<Vec<Running>> {
     let select = query_as(
-        "SELECT c.id, c.name, spec, kind = 'customer' AS own_location
+        "SELECT c.id, c.name, spec, kind = 'customer' AS own_location,
+             home_id IS NOT NULL AS read_location
          FROM clusters c JOIN locations l ON l.id = location_id
          WHERE c.org_id = $1 AND c.name = coalesce($2, c.name)
              AND c.removed_at IS NULL AND c.deleted_at IS NULL AND NOT spec @> $3
@@ -106,9 +108,10 @@ async fn refusal(
     count: i64,
 ) -> Result<Option<String>, Error> {
     let plan = plan_of(tx, org).await?;
+    let is_moving = halves.iter().filter(|half| !half.read_location).count() > 1;
     let why = explain(plan_by_id(plan), |plan| {
         let of_a_half = halves.iter().find_map(|half| excess(plan, half, count));
-        of_a_half.or_else(|| move_excess(plan).filter(|_| halves.len() > 1))
+        of_a_half.or_else(|| move_excess(plan).filter(|_| is_moving))
     });
     if why.is_none() && plan == PlanId::Free && owner_runs_another(tx, org).await? {
         return Ok(Some(ANOTHER_FREE_CLUSTER.into()));
@@ -147,6 +150,8 @@ fn excess(plan: &Plan, cluster: &Running, count: i64) -> Option<String> {
         Some(format!("{} in a cluster", counted(limits.workers.into(), "worker")))
     } else if spec.standby && plan.payment == Payment::None {
         Some("no standby coordinator".into())
+    } else if cluster.read_location && plan.payment == Payment::None {
+        Some("no read location".into())
     } else {
         own_location_excess(plan).filter(|_| cluster.own_location)
     }

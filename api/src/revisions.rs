@@ -28,6 +28,28 @@ pub async fn publish_all(tx: &mut PgConnection, org: OrgId) -> Result<()> {
     publish_each(tx, places.into_iter().map(|place| place.0).collect()).await
 }
 
+/// Locks the other ends of these clusters' links: their homes and their read locations. Each comes
+/// with its location's id.
+pub async fn lock_peers(tx: &mut PgConnection, ids: &[&str]) -> Result<Vec<(i64, ClusterId)>> {
+    let select = query_scalar(
+        "SELECT json_build_array(location_id, id) FROM clusters
+         WHERE removed_at IS NULL AND (home_id = ANY ($1) OR id = ANY (ARRAY(
+             SELECT home_id FROM clusters WHERE id = ANY ($1))))
+         ORDER BY twin_of NULLS FIRST, id FOR NO KEY UPDATE",
+    );
+    let places: Vec<Json<_>> = select.bind(ids).fetch_all(tx).await?;
+    Ok(places.into_iter().map(|place| place.0).collect())
+}
+
+/// Tells the clusters that are linked to those of a location that its key or URL changes.
+pub async fn publish_peers_of_location(tx: &mut PgConnection, location: i64) -> Result<()> {
+    let select =
+        query_scalar("SELECT id FROM clusters WHERE location_id = $1 AND removed_at IS NULL");
+    let ids: Vec<String> = select.bind(location).fetch_all(&mut *tx).await?;
+    let peers = lock_peers(tx, &Vec::from_iter(ids.iter().map(String::as_str))).await?;
+    publish_each(tx, peers).await
+}
+
 /// Publishes clusters that are already locked. Each is given with its location's id.
 pub async fn publish_each(tx: &mut PgConnection, mut places: Vec<(i64, ClusterId)>) -> Result<()> {
     places.sort();

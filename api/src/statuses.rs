@@ -95,6 +95,8 @@ pub struct DueAlert {
     pub name: String,
     pub org_id: OrgId,
     pub org: String,
+    /// The location's name, if the alert is about a read location.
+    pub read_location: Option<String>,
     #[sqlx(json)]
     pub status: ClusterStatus,
     /// The phase of the last alert.
@@ -106,10 +108,12 @@ pub struct DueAlert {
 pub async fn claim_alert(tx: &mut PgConnection) -> Result<Option<DueAlert>> {
     query_as(
         "WITH due AS (
-             SELECT c.id, c.name, c.org_id, o.name AS org, status, alerted_phase
+             SELECT c.id, c.name, c.org_id, o.name AS org, status, alerted_phase,
+                 (SELECT name FROM locations WHERE id = location_id AND home_id IS NOT NULL)
+                     AS read_location
              FROM cluster_statuses JOIN clusters c ON c.id = cluster_id JOIN orgs o ON o.id = org_id
              WHERE alert_at <= now() AND logged_phase IN ('ready', 'degraded')
-                 AND c.deleted_at IS NULL AND c.twin_of IS NULL
+                 AND c.deleted_at IS NULL AND (c.twin_of IS NULL OR home_id IS NOT NULL)
              ORDER BY alert_at LIMIT 1 FOR UPDATE OF cluster_statuses SKIP LOCKED)
          UPDATE cluster_statuses SET alert_at = NULL, alerted_phase = logged_phase
          FROM due WHERE cluster_id = due.id RETURNING due.*",

@@ -17,7 +17,7 @@ use syncline_model::agent::LocationReport;
 use syncline_model::location::LocationKind;
 use syncline_model::routing::Routes;
 use syncline_operator::agent::{self, ControlPlane, Identity, MemoryStore};
-use syncline_operator::{files, local};
+use syncline_operator::{LocationKey, files, local};
 use tokio::net::TcpListener;
 use tokio::sync::{mpsc, watch};
 use tokio::task::spawn_blocking;
@@ -96,11 +96,20 @@ async fn serve(
     let control = ControlPlane { http: http.clone(), url: url.clone(), identity };
 
     let (routes, table) = watch::channel(Routes::new());
+    let key =
+        LocationKey::parse(&files::keep_secret(&dir.join("location.key"), LocationKey::generate)?)
+            .context("location.key is damaged. Delete it")?;
+    let location = LocationReport {
+        version: env!("CARGO_PKG_VERSION").into(),
+        public_key: Some(key.public_key().into()),
+        ..Default::default()
+    };
     let program = std::env::current_exe()?;
     let driver = local::Config {
         program,
         data_dir: dir.join("clusters"),
         http,
+        key,
         routes,
         connections_per_worker,
     };
@@ -121,8 +130,6 @@ async fn serve(
     let _ = write!(std::io::stdout(), "listening on {url}\n\n{greeting}");
     api.start_background_work()?;
 
-    let location =
-        LocationReport { version: env!("CARGO_PKG_VERSION").into(), ..Default::default() };
     let keep_key = |key: Secret| {
         std::future::ready(files::replace(&key_file, key.expose()).map_err(|why| why.to_string()))
     };

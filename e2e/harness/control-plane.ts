@@ -61,7 +61,7 @@ export async function enrolAgent(url: string, token: string) {
         observed: {status: {...status, observed_generation: generation}},
       });
       await call('report', {
-        location: {version, url_template: this.urlTemplate},
+        location: {version, url_template: this.urlTemplate, public_key: kid},
         clusters: status ? (await call('desired')).clusters.map(observe) : [],
       });
     },

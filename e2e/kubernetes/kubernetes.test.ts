@@ -11,6 +11,7 @@ import {healing} from './scenarios/healing.ts';
 import {moving} from './scenarios/moving.ts';
 import {recovery} from './scenarios/recovery.ts';
 import {confinement, deletion, faults, firstCluster, neighbours} from './scenarios/region.ts';
+import {regions} from './scenarios/regions.ts';
 import {releases} from './scenarios/releases.ts';
 import {standalone} from './scenarios/standalone.ts';
 import {customerVpc} from './scenarios/vpc.ts';
@@ -35,8 +36,10 @@ describe('on Kubernetes', {concurrency: true}, () => {
 
   test('when a machine or a volume is lost', {concurrency: 1, ...part('healing')}, healing);
 
-  test('as a service', {concurrency: 4, ...part('service', 'releases', 'recovery')}, async t => {
+  test('as a service', {concurrency: 5, ...part('service', 'releases', 'recovery', 'regions')}, async t => {
     const service = await installService(t);
+    const spread = () => t.test('a cluster has a read location', {concurrency: 2}, t => regions(t, service));
+    if (ONLY === 'regions') return spread();
     const tenant = await firstCluster(t, service);
     const restore = () => t.test('the control plane is restored from a backup', t => recovery(t, service, tenant));
     if (ONLY === 'recovery') return restore();
@@ -50,6 +53,7 @@ describe('on Kubernetes', {concurrency: true}, () => {
     );
     await Promise.all([
       t.test("in a customer's VPC", {concurrency: 1}, t => customerVpc(t, service)),
+      spread(),
       t.test('beside another tenant', {concurrency: 1}, t => neighbours(t, service, tenant)),
     ]);
     await t.test('cookie sign-in works through a domain that DNS proves', t => customDomain(t, service, tenant));

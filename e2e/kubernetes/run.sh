@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Runs the Kubernetes suite on two clusters, a region and a customer's VPC, and removes what it made.
 # Its arguments go to `node --test`. With `scale` it runs scale.ts against a bare API server instead.
-# E2E_ONLY=standalone, fleet, healing, service, releases or recovery runs that part alone.
+# E2E_ONLY=standalone, fleet, healing, service, releases, recovery or regions runs that part alone.
 #
 # It uses the first of these that it can (docs/development.md has the details):
 #   1. the clusters in E2E_REGION_KUBECONFIG and E2E_VPC_KUBECONFIG

@@ -203,6 +203,21 @@ test('taking Enterprise back leaves Pro as its owner had it', async t => {
   assert.equal(await plan(stays), 'free');
 });
 
+test('a read location needs a paid plan, and its limit on workers applies there', async t => {
+  const service = await BilledService.start(t);
+  const region = {name: 'there', jurisdiction: 'eu', url_template: 'https://{id}.there.test'};
+  await allowed(service.call('POST', '/v1/staff/locations', service.staff, region));
+  await service.db.sql(`update locations set public_key = repeat('A', 43)`);
+  const acme = await service.org('acme');
+  const add = (max = 1) =>
+    acme.request('PATCH', 'clusters/app', {read_locations: [{location: 'there', workers: {max}}]});
+  await allowed(acme.createCluster('app'));
+  await refused(add(), /Free plan allows no read location.*Upgrade to Pro/);
+  await acme.upgrade();
+  await refused(add(32), /Pro plan allows \d+ workers/);
+  await allowed(add());
+});
+
 test('on Free, a cluster moves only while it is paused', async t => {
   const service = await BilledService.start(t);
   const region = {name: 'there', jurisdiction: 'eu', url_template: 'https://{id}.there.test'};

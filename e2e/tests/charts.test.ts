@@ -213,7 +213,7 @@ test("the operator accepts all that the chart says of tenants' pods", async t =>
 
 test("by default the chart adds nothing to tenants' pods, and the gateway may write only wake requests", async () => {
   const {settings, one} = await render(OPERATOR);
-  assert.deepEqual(Object.keys(JSON.parse(settings())), ['allow', 'image', 'ingress', 'namespace', 'urlTemplate']);
+  assert.deepEqual(Object.keys(JSON.parse(settings())), ['image', 'ingress', 'namespace', 'urlTemplate']);
   assert.deepEqual(
     one('Role', 'syncline-gateway').rules.filter(({verbs}) => verbs.join() !== 'list,watch'),
     [{apiGroups: ['syncline.dev'], resources: ['syncknocks/status'], verbs: ['patch']}],

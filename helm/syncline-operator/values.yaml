@@ -50,6 +50,11 @@ allow:
   # The most that clusters' `columns` may allow. Unset, it is `all`: any column but a credential.
   # `syncline columns` prints a list. Give it with --set-literal or --set-file.
   # columns: users(id,name),messages(id,body)
+  # The public keys of the locations, ours or yours, that may get all the synced rows of a cluster here.
+  # Removing one ends its access at once, and pauses nothing.
+  readLocations: []
+  # The locations whose clusters may have a read location here, as {publicKey: …, host: "*.eu.example.com"}.
+  homes: []
 
 # For the service's own locations, where tenants are strangers. It needs cluster-wide rights.
 region:

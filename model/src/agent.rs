@@ -200,6 +200,8 @@ pub struct LocationReport {
     pub lowest_version: Option<String>,
     /// The cluster URLs that its gateway and Ingress are set up for, if the chart names them.
     pub url_template: Option<String>,
+    /// The X25519 key with which it is linked to other locations, in unpadded base64url.
+    pub public_key: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]

@@ -19,7 +19,18 @@ pub enum Role<'a> {
     Worker {
         coordinator_url: &'a str,
     },
+    /// What a read location runs in the coordinator's place.
+    Relay {
+        home_url: &'a str,
+        /// The key that it shares with its home.
+        key: &'a str,
+    },
 }
+
+/// Where a relay finds its home.
+pub const HOME_URL: &str = "SYNCLINE_HOME_URL";
+/// The file in which a coordinator finds its read locations and their keys.
+pub const READ_LOCATIONS_FILE: &str = "SYNCLINE_READ_LOCATIONS_FILE";
 
 /// Where workers, and a standby, look for the active coordinator.
 pub const COORDINATOR_URL: &str = "SYNCLINE_COORDINATOR_URL";
@@ -47,14 +58,20 @@ pub fn environment(
     role: Role<'_>,
 ) -> Env {
     let password = secrets.inspector_password.as_ref().unwrap_or(&site.admin_password);
-    let (nodes, role_variable) = match role {
-        Role::Coordinator => (Nodes::Coordinator, ("SYNCLINE_RESYNCS", spec.resyncs.to_string())),
+    let (nodes, mut variables) = match role {
+        Role::Coordinator => {
+            (Nodes::Coordinator, vec![("SYNCLINE_RESYNCS", spec.resyncs.to_string())])
+        }
         Role::Worker { coordinator_url } => {
-            (Nodes::Workers, (COORDINATOR_URL, coordinator_url.into()))
+            (Nodes::Workers, vec![(COORDINATOR_URL, coordinator_url.into())])
+        }
+        Role::Relay { home_url, key } => {
+            let (name, key) =
+                (("SYNCLINE_LOCATION_NAME", id.to_string()), ("SYNCLINE_LOCATION_KEY", key.into()));
+            (Nodes::All, vec![(HOME_URL, home_url.into()), name, key])
         }
     };
-    let mut variables = vec![
-        role_variable,
+    variables.extend([
         ("SYNCLINE_CLUSTER_ID", id.to_string()),
         ("SYNCLINE_CLUSTER_KEY", site.cluster_key.expose().into()),
         ("SYNCLINE_SIZE", spec.size.as_str().into()),
@@ -62,7 +79,7 @@ pub fn environment(
         ("SYNCLINE_ADDRESS_GUARD", site.allowed_ranges.is_some().to_string()),
         ("SYNCLINE_ALLOWED_RANGES", site.allowed_ranges.clone().unwrap_or_default()),
         ("ZERO_ADMIN_PASSWORD", password.expose().into()),
-    ];
+    ]);
     let (spec, secrets) = (json!(spec), json!(secrets));
     for setting in settings::all().filter(|it| [Nodes::All, nodes].contains(&it.nodes)) {
         let value = setting.get(if setting.kind == Kind::Secret { &secrets } else { &spec });

@@ -8,6 +8,7 @@ pub mod files;
 mod inquiry;
 pub mod kubernetes;
 pub mod local;
+mod location_key;
 pub mod meter;
 mod metrics;
 mod node_request;
@@ -23,6 +24,7 @@ use syncline_model::insights::CheckRequest;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::sync::{oneshot, watch};
 
+pub use location_key::LocationKey;
 use meter::Meter;
 
 /// The agent's ends of the channels between it and a driver.

@@ -42,7 +42,18 @@ pub struct OperatorState {
     /// The coordinator was given up with its machine or volume, and has no ready successor yet.
     pub replacing: bool,
     pub asleep: bool,
+    pub is_read_location: bool,
 }
+
+/// What the node in the coordinator's place is called, and what it follows.
+#[derive(Clone, Copy)]
+struct Terms {
+    node: &'static str,
+    source: &'static str,
+}
+
+const HOME: Terms = Terms { node: "coordinator", source: "the database" };
+const READ_LOCATION: Terms = Terms { node: "relay", source: "its home location" };
 
 /// Works out a cluster's phase, conditions and measurements from its nodes' health.
 pub fn summarise(coordinator: &Health, workers: &[&Health], known: OperatorState) -> ClusterStatus {
@@ -52,14 +63,15 @@ pub fn summarise(coordinator: &Health, workers: &[&Health], known: OperatorState
     let ready_workers = workers.iter().filter(|worker| worker.is_ready()).count() as u32;
     let serving: Vec<_> = workers.iter().filter_map(|w| w.status()?.serving.as_ref()).collect();
 
+    let terms = if known.is_read_location { READ_LOCATION } else { HOME };
     let is_missed = ready_workers > 0 && !known.restarting;
     let is_connected =
         matches!(replication.phase, ReplicationPhase::Streaming | ReplicationPhase::Copying);
     let knows_wal = is_connected && replication.retained_wal_bytes.is_some();
     let knows_lag = is_connected && replication.lag_ms.is_some();
     let has_workers = !serving.is_empty();
-    let replicating = coordinator_fault(coordinator, is_missed, known.replacing)
-        .or_else(|| replication_fault(replication, is_missed));
+    let replicating = coordinator_fault(terms, coordinator, is_missed, known.replacing)
+        .or_else(|| replication_fault(terms, replication, is_missed));
 
     // These are in order from the database to the clients, so that the first fault is the likeliest
     // cause.
@@ -78,10 +90,10 @@ pub fn summarise(coordinator: &Health, workers: &[&Health], known: OperatorState
     let (phase, reason) = match (fault, replication.phase) {
         (Some(fault), _) => (Phase::Degraded, Some(fault)),
         _ if *coordinator == Health::Starting => {
-            (Phase::Provisioning, Some("Starting the coordinator.".into()))
+            (Phase::Provisioning, Some(format!("Starting the {}.", terms.node)))
         }
         (_, ReplicationPhase::Connecting) => {
-            (Phase::Provisioning, Some("Connecting to the database.".into()))
+            (Phase::Provisioning, Some(format!("Connecting to {}.", terms.source)))
         }
         (_, ReplicationPhase::Copying) => {
             let sentences = [copying(replication.copy.as_ref())].into_iter().chain(advice);
@@ -102,7 +114,11 @@ pub fn summarise(coordinator: &Health, workers: &[&Health], known: OperatorState
         reason,
         observed_generation: 0,
         ready_workers,
-        conditions: conditions.into(),
+        conditions: Vec::from_iter(
+            conditions
+                .into_iter()
+                .filter(|it| !known.is_read_location || it.kind != "retained_wal"),
+        ),
         lag_ms: replication.lag_ms,
         retained_wal_bytes: replication.retained_wal_bytes,
         wal_headroom_bytes: replication.wal_headroom_bytes,
@@ -124,7 +140,12 @@ fn condition(kind: &str, is_measured: bool, fault: Option<String>) -> Condition 
 }
 
 /// What is wrong with the coordinator itself, which is no fault of the database's.
-fn coordinator_fault(coordinator: &Health, is_missed: bool, replacing: bool) -> Option<String> {
+fn coordinator_fault(
+    terms: Terms,
+    coordinator: &Health,
+    is_missed: bool,
+    replacing: bool,
+) -> Option<String> {
     let is_connecting = |status: &NodeStatus| {
         let replication = status.replication.as_ref();
         replication
@@ -138,10 +159,14 @@ fn coordinator_fault(coordinator: &Health, is_missed: bool, replacing: bool) -> 
         Health::Starting if is_missed => "is not running yet",
         _ => return None,
     };
-    Some(format!("The coordinator {cause}. {NO_CHANGES}"))
+    Some(format!("The {} {cause}. {NO_CHANGES}", terms.node))
 }
 
-fn replication_fault(replication: &ReplicationStatus, is_reconnecting: bool) -> Option<String> {
+fn replication_fault(
+    terms: Terms,
+    replication: &ReplicationStatus,
+    is_reconnecting: bool,
+) -> Option<String> {
     let problems = &replication.problems;
     let is_fault = |problem: &&Problem| problem.blocking || problem.code == NOTHING_TO_SYNC;
     problems.iter().find(is_fault).map(Problem::to_string).or_else(|| match replication.phase {
@@ -149,7 +174,7 @@ fn replication_fault(replication: &ReplicationStatus, is_reconnecting: bool) -> 
             Some(problems.first().map_or("Replication has stalled.".into(), Problem::to_string))
         }
         ReplicationPhase::Connecting if is_reconnecting => {
-            Some("Reconnecting to the database.".into())
+            Some(format!("Reconnecting to {}.", terms.source))
         }
         _ => None,
     })

@@ -1,9 +1,11 @@
+use base64::Engine;
+use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use sqlx::{PgConnection, PgPool, Result, query, query_as, query_scalar};
 use syncline_model::agent::LocationReport;
 
 use super::Agent;
 use crate::access::OrgId;
-use crate::locations;
+use crate::{locations, revisions};
 
 /// Sets the agent's key, and returns the name and organisation of the location that the token was
 /// for.
@@ -54,9 +56,17 @@ pub async fn mark_delivered(db: &PgPool, agent: &Agent, (after, upto): (i64, i64
 
 /// Records a report. A new URL that waited for the location takes over once it is served.
 pub async fn mark_seen(db: &PgPool, agent: &Agent, about: &LocationReport) -> Result<()> {
-    query(
+    let served = about.url_template.as_deref().and_then(locations::served_url_template);
+    let public_key = about.public_key.as_deref().filter(|key| is_public_key(key));
+    let select = query_scalar(
+        "SELECT (next_url_template = $2 OR coalesce(public_key, '') <> $3) IS TRUE
+         FROM locations WHERE id = $1",
+    );
+    let select = select.bind(agent.location).bind(&served).bind(public_key);
+    let is_news_to_peers: bool = select.fetch_one(db).await?;
+    let update = query(
         "UPDATE locations SET last_seen_at = now(), silent = false, version = $2, allowed_ranges = $3,
-             lowest_version = $4, served_url_template = $5,
+             lowest_version = $4, served_url_template = $5, public_key = coalesce($6, public_key),
              url_template = CASE WHEN next_url_template = $5 THEN $5 ELSE url_template END,
              next_url_template = nullif(next_url_template, $5)
          WHERE id = $1",
@@ -65,8 +75,18 @@ pub async fn mark_seen(db: &PgPool, agent: &Agent, about: &LocationReport) -> Re
     .bind(&about.version)
     .bind(&about.allowed_ranges)
     .bind(&about.lowest_version)
-    .bind(about.url_template.as_deref().and_then(locations::served_url_template))
-    .execute(db)
-    .await
-    .map(drop)
+    .bind(served)
+    .bind(public_key);
+    if !is_news_to_peers {
+        return update.execute(db).await.map(drop);
+    }
+    let mut tx = db.begin().await?;
+    revisions::publish_peers_of_location(&mut tx, agent.location).await?;
+    update.execute(&mut *tx).await?;
+    tx.commit().await
+}
+
+/// Owners paste a location's key into their charts' values, so it must be nothing but a key.
+fn is_public_key(text: &str) -> bool {
+    BASE64_URL_SAFE_NO_PAD.decode(text).is_ok_and(|key| key.len() == 32)
 }

@@ -96,7 +96,8 @@ pub async fn points(db: &PgPool, cluster: &ClusterId, range: Range) -> Result<Ve
                  sum(delivery_micros) / nullif(sum(deliveries), 0) / 1000 AS delivery_ms,
                  sum(cpu_ms) / nullif(sum(span_ms), 0) * 1000 AS cpu_millicores
              FROM samples WHERE step_seconds <= $2
-                 AND cluster_id = ANY (ARRAY(SELECT id FROM clusters WHERE id = $1 OR twin_of = $1))
+                 AND cluster_id = ANY (ARRAY(
+                     SELECT id FROM clusters WHERE id = $1 OR twin_of = $1 AND home_id IS NULL))
              GROUP BY 1),
          steps AS (
              SELECT date_bin($2 * interval '1 s', now(), 'epoch') - back * $2 * interval '1 s' AS bin

@@ -4,6 +4,7 @@ mod apply;
 mod diagnostics;
 pub(crate) mod expiry;
 mod moves;
+mod read_locations;
 pub(crate) mod routes;
 pub(crate) mod rules;
 mod settings;
@@ -55,11 +56,12 @@ async fn add(
     mut change: Change<'_>,
     caller: &Caller,
     org: OrgId,
-    request: NewCluster,
+    mut request: NewCluster,
     lifetime: Option<SignedDuration>,
 ) -> Result<Cluster, Error> {
     let api = change.api;
     orgs::require_active(&orgs::store::get(&mut *change.tx, org).await?)?;
+    let wanted = request.0.read_locations.take();
     let location = resolve_location(&mut change.tx, org, request.0.location.as_deref()).await?;
     let (name, new) = rules::new_cluster(request, &location, api.config.parsers)?;
     let id = rules::random_id();
@@ -69,6 +71,7 @@ async fn add(
         name: &name,
         location: location.id,
         twin_of: None,
+        is_read_location: false,
         settings: &new,
         secrets: api.config.keyring.seal(Table::Clusters, id.as_str(), &new.secrets)?,
         release: releases::choose(&mut change.tx, &new.upgrades, &location).await?,
@@ -80,6 +83,12 @@ async fn add(
     }
     domains::track(&mut change.tx, &id, &new.spec).await?;
     let mut details = json!({"id": id, "location": location.name});
+    if wanted.is_some() {
+        let cluster = store::get(&mut change.tx, &id).await?;
+        let home = read_locations::Home { org, cluster: &cluster, old: &new, new: &new };
+        let changes = read_locations::revise(api, &mut change.tx, home, wanted).await?;
+        changes.describe(&mut details);
+    }
     if lifetime.is_some() {
         details["expires_at"] = json!(store::expiry::start(&mut change.tx, &id, lifetime).await?);
     }
@@ -167,7 +176,8 @@ pub async fn act(
     if action != Action::Resync && paused == cluster.spec.paused {
         return change.commit_unchanged(cluster).await;
     }
-    for half in cluster.halves() {
+    let read_locations = cluster.read_locations.iter().filter(|_| action != Action::Resync);
+    for half in cluster.halves().chain(read_locations) {
         let resyncs = half.spec.resyncs.wrapping_add((action == Action::Resync).into());
         let spec = ClusterSpec { paused, resyncs, ..half.spec.clone() };
         store::update(&mut change.tx, &half.id, &spec, None).await?;
@@ -199,7 +209,17 @@ pub(crate) async fn finish_removal(
     leftovers: Option<String>,
 ) -> Result<(), Error> {
     let removed = store::mark_removed(tx, location, id, leftovers.as_deref()).await?;
-    let Some(((org, name, was_twin), body)) = removed.zip(leftovers) else { return Ok(()) };
+    let Some(store::Removed { org_id: org, name, was_twin, was_read_location }) = removed else {
+        return Ok(());
+    };
+    if was_read_location {
+        let message = match leftovers {
+            None => "Its replicas are erased.",
+            Some(_) => "It gets no more rows, but has not confirmed that its replicas are erased.",
+        };
+        return Ok(events::add(tx, id, "read_location_removed", message).await?);
+    }
+    let Some(body) = leftovers else { return Ok(()) };
     let culprit = if was_twin { "Moving the" } else { "The deleted" };
     let subject = format!("{culprit} cluster {name} left something in its database");
     mail::queue_for_org(api, tx, org, Mail { subject, body }).await

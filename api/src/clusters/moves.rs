@@ -19,6 +19,13 @@ pub(super) async fn start(
     (org, cluster): (OrgId, Cluster),
     request: ClusterSettings,
 ) -> Result<Cluster, Error> {
+    if !cluster.read_locations.is_empty() || request.read_locations.iter().flatten().count() > 0 {
+        return Err(Error::Conflict(
+            "A cluster moves without read locations. Remove them first, and add them once it has \
+             moved."
+                .into(),
+        ));
+    }
     let tx = &mut *change.tx;
     orgs::require_active(&orgs::store::get(&mut *tx, org).await?)?;
     let to = resolve_location(tx, org, request.location.as_deref()).await?;
@@ -32,6 +39,7 @@ pub(super) async fn start(
         name: &cluster.name,
         location: to.id,
         twin_of: Some(&cluster.id),
+        is_read_location: false,
         settings: &new,
         secrets: api.config.keyring.seal(Table::Clusters, id.as_str(), &new.secrets)?,
         release: releases::choose(tx, &new.upgrades, &to).await?,

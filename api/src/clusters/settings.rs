@@ -1,12 +1,12 @@
-//! Changing a cluster's settings, in both halves while it moves.
+//! Changing a cluster's settings, in its read locations too, and in both halves while it moves.
 
 use serde_json::json;
 use sqlx::PgConnection;
 
 use super::rules::{self, Settings};
 use super::{
-    Cluster, ClusterName, ClusterSettings, begin, moves, open_secrets, publish, require_present,
-    store, trial,
+    Cluster, ClusterName, ClusterSettings, begin, moves, open_secrets, publish, read_locations,
+    require_present, store, trial,
 };
 use crate::access::{Caller, OrgId, Role};
 use crate::audit::Entry;
@@ -27,7 +27,11 @@ pub async fn update(
     require_present(&cluster)?;
     let elsewhere = request.location.as_deref().map(str::trim);
     let elsewhere = elsewhere.filter(|name| !name.eq_ignore_ascii_case(&cluster.location));
-    let tx = &mut *change.tx;
+    if cluster.moving_to.is_some() && request.read_locations.iter().flatten().count() > 0 {
+        let why = "This cluster is moving. Add read locations once it has moved.";
+        return Err(Error::Conflict(why.into()));
+    }
+    let (tx, mut details) = (&mut *change.tx, json!({}));
     let fields = match (elsewhere, cluster.moving_to.as_deref()) {
         (Some(_), None) => {
             return moves::start((api, caller), change, (org, cluster), request).await;
@@ -44,8 +48,16 @@ pub async fn update(
             )));
         }
         (None, half) => {
+            let old = read(api, tx, &cluster).await?;
             let (new, mut fields) = revise(api, tx, org, &cluster, request.clone()).await?;
             domains::track(tx, &cluster.id, &new.spec).await?;
+            let home = read_locations::Home { org, cluster: &cluster, old: &old, new: &new };
+            let changes = read_locations::revise(api, tx, home, request.read_locations.clone());
+            let changes = changes.await?;
+            changes.describe(&mut details);
+            if changes.any() && (request.read_locations.is_some() || fields.is_empty()) {
+                fields.push(read_locations::FIELD.into());
+            }
             if let Some(half) = half {
                 let shared = rules::moves::shared(request, &half.spec, half.location_kind);
                 let revised = revise(api, tx, org, half, shared).await;
@@ -59,7 +71,7 @@ pub async fn update(
     if fields.is_empty() {
         return change.commit_unchanged(cluster).await;
     }
-    let mut details = json!({"fields": fields});
+    details["fields"] = json!(fields);
     if is_forced {
         details["forced"] = true.into();
     }

@@ -6,9 +6,10 @@ use syncline_model::insights::{CheckReport, CheckRequest, Trial};
 use syncline_model::replication::Problem;
 
 use super::rules::{self, Settings};
-use super::{ClusterName, ClusterSettings, find, require_not_held};
-use crate::access::{Caller, Role};
+use super::{Cluster, ClusterName, ClusterSettings, find, read_locations, require_not_held};
+use crate::access::{Caller, OrgId, Role};
 use crate::error::FieldErrors;
+use crate::locations::Location;
 use crate::{Api, Error, inquiries, locations, throttle};
 
 const FORCE: &str = "Nothing was changed. To save it anyway, force it.";
@@ -36,33 +37,69 @@ pub(super) async fn vet(
     }
     let location = locations::store::get(&mut db, org, cluster.location_id).await?;
     let old = super::settings::read(api, &mut db, &cluster).await?;
-    drop(db);
     let new = rules::changed(&cluster.name, &old, request.clone(), &location, api.config.parsers)?;
-    let fields = new.fields_changed_from(&old);
-    let changes = |in_database| {
-        let tried = settings::all().filter(|setting| setting.is_tried());
-        let mut part =
-            tried.filter(|setting| (setting.section == Section::Database) == in_database);
-        part.any(|setting| fields.iter().any(|field| field == setting.field))
-    };
-    let (database, endpoints) = (changes(true), changes(false));
-    if (database || endpoints) && request.force != Some(true) {
-        if !location.connected {
-            let why = format!("The location is not connected, so it cannot try this. {FORCE}");
-            return Err(Error::Conflict(why));
-        }
-        throttle::trial(api, org).await?;
-        // In another database the cluster starts afresh, so none of its objects count there.
-        let id = if moves_database(&old, &new) { rules::random_id() } else { cluster.id.clone() };
-        let check = check_of(&new, database, endpoints);
-        if let Some(answer) = inquiries::check(api, location.id, &id, &check).await? {
-            refuse_if_blocked(inquiries::parse(&answer)?, &fields)?;
+    let home = read_locations::Home { org, cluster: &cluster, old: &old, new: &new };
+    let planned = read_locations::plan(api, &mut db, home, request.read_locations.clone()).await?;
+    drop(db);
+    if request.force != Some(true) {
+        try_in(api, org, (Part::Home, &cluster, &location), (&old, &new)).await?;
+        for read_locations::Planned { location, existing, settings } in &planned {
+            if let Some((it, old)) = existing
+                && it.status.observed_generation > 0
+            {
+                let tried =
+                    try_in(api, org, (Part::ReadLocation, it, location), (old, settings)).await;
+                tried.map_err(|error| read_locations::blame(&location.name, error))?;
+            }
         }
     }
     match loss(&old, &new).filter(|_| request.keep_history == Some(true) && !cluster.spec.paused) {
         Some(loss) => Err(Error::invalid("keep_history", loss)),
         None => Ok(()),
     }
+}
+
+enum Part {
+    Home,
+    ReadLocation,
+}
+
+/// Has one location try whatever changes of its database and endpoints.
+async fn try_in(
+    api: &Api,
+    org: OrgId,
+    (part, cluster, location): (Part, &Cluster, &Location),
+    (old, new): (&Settings, &Settings),
+) -> Result<(), Error> {
+    let fields = new.fields_changed_from(old);
+    let changes = |in_database| {
+        let tried = settings::all().filter(|setting| setting.is_tried());
+        let mut part =
+            tried.filter(|setting| (setting.section == Section::Database) == in_database);
+        part.any(|setting| fields.iter().any(|field| field == setting.field))
+    };
+    let (database, endpoints) = match part {
+        Part::Home => (changes(true), changes(false)),
+        // Its Secret holds only the endpoints' keys.
+        Part::ReadLocation => (false, changes(true) || changes(false)),
+    };
+    if database || endpoints {
+        if !location.connected {
+            let why = format!(
+                "The location `{}` is not connected, so it cannot try this. {FORCE}",
+                location.name
+            );
+            return Err(Error::Conflict(why));
+        }
+        throttle::trial(api, org).await?;
+        // In another database the cluster starts afresh, so none of its objects count there.
+        let id = if moves_database(old, new) { rules::random_id() } else { cluster.id.clone() };
+        let check = check_of(new, database, endpoints);
+        if let Some(answer) = inquiries::check(api, location.id, &id, &check).await? {
+            refuse_if_blocked(inquiries::parse(&answer)?, &fields)?;
+        }
+    }
+    Ok(())
 }
 
 /// An operator that knows of no trials reads the other fields, and checks the database.

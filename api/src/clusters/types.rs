@@ -23,7 +23,7 @@ pub(super) fn require_present(cluster: &Cluster) -> Result<(), Error> {
 
 /// Refuses a change that the staff's recovery of the cluster would overwrite.
 pub(super) fn require_not_held(cluster: &Cluster) -> Result<(), Error> {
-    match cluster.halves().any(|half| status::is_held(&half.status)) {
+    match cluster.halves().chain(&cluster.read_locations).any(|it| status::is_held(&it.status)) {
         true => Err(Error::Conflict(status::HELD.into())),
         false => Ok(()),
     }

@@ -26,7 +26,8 @@ pub async fn delete_location(
     for (id, name, deleted) in clusters::store::in_location(&mut change.tx, location.id).await? {
         if !deleted {
             return Err(Error::Conflict(format!(
-                "The cluster `{name}` runs there, or is moving there. Delete or move it first."
+                "The cluster `{name}` runs there, or is moving there. Delete or move it first, or \
+                 remove this from its read locations."
             )));
         }
         abandon(api, &mut change.tx, location.id, &id).await?;

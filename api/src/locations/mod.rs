@@ -19,7 +19,7 @@ use crate::change::Change;
 use crate::error::FieldErrors;
 use crate::page::{Page, Paging};
 use crate::versions::is_older;
-use crate::{Api, Error, names, orgs, quotas, statuses, token};
+use crate::{Api, Error, names, orgs, quotas, revisions, statuses, token};
 
 const MAX_LOCATIONS_PER_ORG: i64 = 100;
 const ENROLMENT_HOURS: i32 = 24;
@@ -103,6 +103,9 @@ pub async fn register(
         // run.
         statuses::forget(&mut change.tx, old.id).await?;
     }
+    if old.url_template != new.url_template {
+        revisions::publish_peers_of_location(&mut change.tx, old.id).await?;
+    }
     store::update(&mut change.tx, old.id, &new.url_template, &new.outbound_addresses).await?;
     let enrolling = await_agent(api, &mut change.tx, None, &new.name).await?;
     change.commit(Entry::new("location.registered", &new.name), enrolling).await
@@ -124,6 +127,9 @@ pub async fn update(
     });
     errors.set("outbound_addresses", &mut addresses, request.outbound_addresses, rules::addresses);
     errors.finish(())?;
+    if old.url_template != url_template {
+        revisions::publish_peers_of_location(&mut change.tx, old.id).await?;
+    }
     store::update(&mut change.tx, old.id, &url_template, &addresses).await?;
     let location = with_url_command(api, find_owned(&mut change.tx, org, name).await?);
     let details = json!({"url_template": url_template, "outbound_addresses": addresses});

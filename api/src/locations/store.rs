@@ -17,7 +17,7 @@ fn select(org: Option<OrgId>) -> QueryBuilder<Postgres> {
     let mut select = QueryBuilder::new(format!(
         "SELECT DISTINCT ON (l.name) l.id, l.name, to_json(kind) AS kind, jurisdiction,
              url_template, next_url_template, served_url_template, outbound_addresses,
-             l.version, lowest_version, allowed_ranges,
+             l.version, lowest_version, allowed_ranges, public_key,
              (agent_seen_at > now() - interval '{SILENT_SECONDS} s') IS TRUE AS connected,
              last_seen_at IS NOT NULL AND agent_key IS NULL AS revoked,
              (jurisdictions = '{{}}' OR jurisdiction = ANY (jurisdictions)) IS NOT FALSE AS allowed

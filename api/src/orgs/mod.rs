@@ -58,7 +58,8 @@ pub async fn update(
     if let Some(allowed) = &allowed {
         if let Some(name) = store::a_cluster_outside(tx, access.id, allowed).await? {
             return Err(Error::Conflict(format!(
-                "The cluster `{name}` runs in another jurisdiction. Delete it first, or allow that one."
+                "The cluster `{name}` runs in another jurisdiction, or has a read location there \
+                 that is not erased yet. Remove that first, or allow the jurisdiction."
             )));
         }
         details["jurisdictions"] = json!(allowed);

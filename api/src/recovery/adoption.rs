@@ -1,7 +1,7 @@
 //! Writes a location's version of a cluster into the database.
 
 use sqlx::PgConnection;
-use syncline_model::cluster::{ClusterId, ClusterSpec};
+use syncline_model::cluster::{ClusterId, ClusterSpec, Home, Peer};
 
 use super::snapshot::{self, Snapshot};
 use super::{Adoption, Versions, not_found, store};
@@ -37,12 +37,14 @@ pub(super) async fn adopt(
     change.enter(org).await?;
     let tx = &mut *change.tx;
     let is_suspended = check_org(tx, org, theirs).await?;
+    require_home(api, tx, theirs).await?;
     let twin_of = match &versions.ours {
         Some(ours) => ours.twin_of.clone(),
         None => insert(api, tx, (org, versions.held.location_id), theirs).await?,
     };
     copy_settings(api, tx, theirs).await?;
     store::restore_row(tx, theirs).await?;
+    store::delete_former_read_locations(tx, theirs).await?;
     // The suspension that stopped it was lost, and it must not start because of that.
     if theirs.suspended && !is_suspended {
         let spec = ClusterSpec { paused: true, ..theirs.spec.clone() };
@@ -100,8 +102,21 @@ async fn check_org(tx: &mut PgConnection, org: OrgId, theirs: &Snapshot) -> Resu
     Ok(org.suspension.is_some())
 }
 
-/// Gives a cluster that was created after the backup its row. Returns the cluster that it is the
-/// new half of, if that move is still under way.
+/// Refuses a read location whose cluster is missing or deleted.
+async fn require_home(api: &Api, tx: &mut PgConnection, theirs: &Snapshot) -> Result<(), Error> {
+    let Some(Home { peer: Peer { cluster, .. }, .. }) = &theirs.spec.peers.home else {
+        return Ok(());
+    };
+    match snapshot::of(api, tx, vec![cluster.as_str()]).await?.remove(cluster) {
+        Some(home) if !home.deleted => Ok(()),
+        _ => Err(Error::Conflict(format!(
+            "This is a read location of the cluster {cluster}. Adopt that first, or remove this."
+        ))),
+    }
+}
+
+/// Gives a cluster that was created after the backup its row. Returns the cluster that it is a read
+/// location of, or the new half of if that move is still under way.
 async fn insert(
     api: &Api,
     tx: &mut PgConnection,
@@ -113,7 +128,9 @@ async fn insert(
     }
     clusters::store::lock(tx, org, &theirs.name).await?;
     let mut twin_of = None;
-    if let Some(old) = &theirs.twin_of {
+    if let Some(home) = &theirs.spec.peers.home {
+        twin_of = Some(home.peer.cluster.clone());
+    } else if let Some(old) = &theirs.twin_of {
         let holder = snapshot::of(api, &mut *tx, vec![old.as_str()]).await?.remove(old);
         if holder.is_none() && store::is_held(tx, old).await? {
             let why = format!("This is the new half of a move. Settle the cluster {old} first.");
@@ -131,6 +148,7 @@ async fn insert(
         name: &theirs.name,
         location,
         twin_of: twin_of.as_ref(),
+        is_read_location: theirs.spec.is_read_location(),
         settings: &theirs.settings(),
         secrets: seal_secrets(api, theirs)?,
         release: theirs.spec.release.clone(),

@@ -180,6 +180,8 @@ async fn remove(api: &Api, tx: &mut PgConnection, versions: &Versions) -> Result
         // The location is done with it, so the secrets that the backup brought back go unused.
         None => {
             store::settle(tx, *location_id, cluster, 0).await?;
+            let peers = revisions::lock_peers(tx, &[cluster.as_str()]).await?;
+            revisions::publish_each(tx, peers).await?;
             clusters::finish_removal(api, tx, *location_id, cluster, None).await
         }
     }
@@ -191,7 +193,9 @@ async fn resume(tx: &mut PgConnection, versions: &Versions, message: &str) -> Re
     let generation = versions.theirs.as_ref().map_or(0, |theirs| theirs.generation);
     store::settle(tx, *location_id, cluster, generation).await?;
     events::add(tx, cluster, "recovered", message).await?;
-    Ok(revisions::publish_each(tx, vec![(*location_id, cluster.clone())]).await?)
+    let mut places = revisions::lock_peers(tx, &[cluster.as_str()]).await?;
+    places.push((*location_id, cluster.clone()));
+    Ok(revisions::publish_each(tx, places).await?)
 }
 
 async fn find(api: &Api, tx: &mut PgConnection, id: i64) -> Result<Versions, Error> {

@@ -137,7 +137,7 @@ pub async fn of(
     Ok(fetch(api, db, select).await?.into_iter().map(|it| (it.id.clone(), it)).collect())
 }
 
-/// Starts a query, which ends where a condition goes. A move's new half has the old half's domains.
+/// Starts a query, which ends where a condition goes. A twin has its cluster's domains.
 fn select() -> QueryBuilder<Postgres> {
     QueryBuilder::new(
         "SELECT json_build_object(
@@ -145,7 +145,17 @@ fn select() -> QueryBuilder<Postgres> {
              'generation', c.generation, 'name', c.name, 'twin_of', c.twin_of,
              'org', json_build_object('id', o.id, 'created_at', o.created_at, 'name', o.name,
                  'owner', (SELECT email FROM users WHERE id = o.founder_id)),
-             'spec', c.spec || jsonb_build_object('release', c.release), 'upgrades', c.upgrades,
+             'spec', c.spec || jsonb_build_object('release', c.release, 'peers', jsonb_build_object(
+                 'home', (
+                     SELECT jsonb_build_object('cluster', h.id, 'public_key', coalesce(public_key, ''),
+                         'url', replace(url_template, '{id}', h.id))
+                     FROM clusters h JOIN locations l ON l.id = h.location_id WHERE h.id = c.home_id),
+                 'read_locations', ARRAY(
+                     SELECT jsonb_build_object('cluster', r.id, 'public_key', public_key)
+                     FROM clusters r JOIN locations l ON l.id = r.location_id
+                     WHERE r.home_id = c.id AND r.deleted_at IS NULL AND public_key IS NOT NULL
+                     ORDER BY r.id))),
+             'upgrades', c.upgrades,
              'proved_domains', (
                  SELECT coalesce(json_object_agg(name, record_id), '{}') FROM domains
                  WHERE cluster_id = coalesce(c.twin_of, c.id) AND proved),

@@ -235,10 +235,22 @@ pub async fn restore_proofs(tx: &mut PgConnection, theirs: &Snapshot) -> Result<
     update.bind(theirs.id.as_str()).bind(Json(&theirs.proved_domains)).execute(tx).await.map(drop)
 }
 
+/// Deletes the read locations that a snapshot's cluster no longer has.
+pub async fn delete_former_read_locations(tx: &mut PgConnection, theirs: &Snapshot) -> Result<()> {
+    let kept = theirs.spec.peers.read_locations.iter().map(|peer| peer.cluster.as_str());
+    let update = query(
+        "UPDATE clusters SET deleted_at = now()
+         WHERE home_id = $1 AND deleted_at IS NULL AND id <> ALL ($2)",
+    );
+    update.bind(theirs.id.as_str()).bind(Vec::from_iter(kept)).execute(tx).await.map(drop)
+}
+
 /// Finds the new half of a cluster's move.
 pub async fn new_half(tx: &mut PgConnection, id: &ClusterId) -> Result<Option<ClusterId>> {
-    let select =
-        query_scalar("SELECT to_json(id) FROM clusters WHERE twin_of = $1 AND deleted_at IS NULL");
+    let select = query_scalar(
+        "SELECT to_json(id) FROM clusters
+         WHERE twin_of = $1 AND home_id IS NULL AND deleted_at IS NULL",
+    );
     let half: Option<Json<_>> = select.bind(id.as_str()).fetch_optional(tx).await?;
     Ok(half.map(|half| half.0))
 }

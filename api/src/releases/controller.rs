@@ -83,6 +83,9 @@ async fn apply(
         events::add(tx, &cluster.id, kind, &explain(rollout, member)).await?;
         places.push((cluster.location.id, cluster.id.clone()));
     }
+    let ids = Vec::from_iter(places.iter().map(|(_, id)| id.as_str()));
+    let read_locations = revisions::lock_peers(tx, &ids).await?;
+    places.extend(read_locations);
     Ok(revisions::publish_each(tx, places).await?)
 }
 

@@ -13,7 +13,8 @@ use crate::locations::SILENT_SECONDS;
 /// Loads a rollout's unfinished members, and the clusters of these channels that may be behind. A
 /// cluster counts as offline while it has the `location` condition, which a silent location leaves
 /// until it reports the cluster again, and while it is held after a restore. A member that a later
-/// rollout has taken further is left out.
+/// rollout has taken further is left out. Read locations take their cluster's release, so they are no
+/// targets, but a release that fails in one makes its cluster count as degraded.
 pub async fn load(
     tx: &mut PgConnection,
     rollout: &RolloutRecord,
@@ -35,13 +36,21 @@ pub async fn load(
                      AND (status @> '{"conditions": [{"kind": "location"}]}') IS NOT TRUE
                      AND NOT EXISTS (SELECT FROM differences d
                          WHERE d.cluster_id = c.id AND d.location_id = l.id)),
-             'status', coalesce(status - 'advice' - 'conditions', '{}'),
+             'status', coalesce(status - 'advice' - 'conditions', '{}') || coalesce((
+                 SELECT jsonb_build_object('phase', 'degraded', 'reason',
+                     format('In `%s`: %s', rl.name, fault ->> 'detail'))
+                 FROM clusters r JOIN locations rl ON rl.id = r.location_id
+                     JOIN cluster_statuses rs ON rs.cluster_id = r.id,
+                     jsonb_array_elements(rs.status -> 'conditions') AS fault
+                 WHERE r.home_id = c.id AND r.deleted_at IS NULL
+                     AND fault ->> 'kind' = 'rollout' AND fault ->> 'detail' IS NOT NULL
+                 LIMIT 1), '{}'),
              'baseline', coalesce(earlier, jsonb_build_object('at', c.created_at)))
          FROM clusters c JOIN orgs o ON o.id = c.org_id JOIN locations l ON l.id = location_id
              JOIN cluster_statuses s ON s.cluster_id = c.id
              LEFT JOIN readings ON readings.cluster_id = c.id
              LEFT JOIN rollout_members m ON m.cluster_id = c.id AND m.rollout_id = $1
-         WHERE c.deleted_at IS NULL AND CASE WHEN m.cluster_id IS NULL
+         WHERE c.deleted_at IS NULL AND c.home_id IS NULL AND CASE WHEN m.cluster_id IS NULL
              THEN coalesce(upgrades ->> 'channel', 'stable') = ANY ($2)
                  AND upgrades ->> 'pinned_version' IS NULL
                  AND c.release IS DISTINCT FROM $3
@@ -109,12 +118,13 @@ pub async fn save(
     upsert.bind(rollout).bind(id.as_str()).bind(Json(member)).execute(tx).await.map(drop)
 }
 
+/// Gives a cluster and its read locations a release.
 pub async fn assign(
     tx: &mut PgConnection,
     id: &ClusterId,
     release: Option<&Release>,
 ) -> Result<()> {
-    let update = query("UPDATE clusters SET release = $2 WHERE id = $1");
+    let update = query("UPDATE clusters SET release = $2 WHERE $1 IN (id, home_id)");
     update.bind(id.as_str()).bind(release.map(Json)).execute(tx).await.map(drop)
 }
 

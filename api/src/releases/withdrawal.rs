@@ -27,7 +27,8 @@ pub async fn withdraw(tx: &mut PgConnection, id: i64) -> Result<()> {
     let enrol = query(
         "INSERT INTO rollout_members (rollout_id, cluster_id, member)
          SELECT $1, c.id, $3 FROM clusters c
-         WHERE c.release = $2 AND deleted_at IS NULL AND upgrades ->> 'pinned_version' IS NULL
+         WHERE c.release = $2 AND deleted_at IS NULL AND home_id IS NULL
+             AND upgrades ->> 'pinned_version' IS NULL
              AND NOT EXISTS (SELECT FROM rollout_members m JOIN rollouts r ON r.id = rollout_id
                              WHERE cluster_id = c.id AND r.release = $2 AND NOT returned)
          ON CONFLICT (cluster_id, rollout_id) DO UPDATE SET member = $3",

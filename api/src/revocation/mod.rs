@@ -3,6 +3,8 @@
 
 mod store;
 
+use std::collections::HashMap;
+
 use sqlx::PgConnection;
 
 use crate::access::OrgId;
@@ -21,6 +23,7 @@ pub(crate) async fn replace_secrets(
     issuers: &[String],
 ) -> Result<Vec<String>, Error> {
     let (mut ended, mut changed) = (Vec::new(), Vec::new());
+    let mut passwords = HashMap::new();
     for (location, id, name) in store::lock_clusters_read_by(&mut change.tx, org, readers).await? {
         let sealed = clusters::store::secrets(&mut *change.tx, &id).await?;
         let secrets = clusters::open_secrets(change.api, &id, sealed);
@@ -28,14 +31,19 @@ pub(crate) async fn replace_secrets(
         let Some(mut secrets) = secrets.filter(|it| it.inspector_password.is_some()) else {
             continue;
         };
-        secrets.inspector_password = Some(rules::new_inspector_password());
+        let is_first = !passwords.contains_key(&name);
+        let password = passwords.entry(name.clone()).or_insert_with(rules::new_inspector_password);
+        secrets.inspector_password = Some(password.clone());
         let sealed = change.api.config.keyring.seal(Table::Clusters, id.as_str(), &secrets)?;
         store::set_secrets(&mut change.tx, &id, sealed).await?;
+        changed.push((location, id.clone()));
+        if !is_first {
+            continue;
+        }
         let why = "The inspector's password was replaced, because someone who read it lost access.";
         events::add(&mut change.tx, &id, "changed", why).await?;
         change.record(Entry::new("cluster.inspector_password_replaced", &name)).await?;
         ended.push(format!("The cluster {name} has a new inspector password."));
-        changed.push((location, id));
     }
     let locations: Vec<_> = changed.iter().map(|(location, _)| *location).collect();
     store::lock_locations(&mut change.tx, org, &locations).await?;

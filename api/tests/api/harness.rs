@@ -139,6 +139,21 @@ impl Server {
         state
     }
 
+    /// Reports the key with which the agent's location is linked to others.
+    pub async fn report_key(&self, agent: &Agent, key: &str) {
+        let body = json!({"location": {"public_key": key}});
+        assert_eq!(self.call("POST", "/v1/agent/report", &agent.token(), body).await.0, 204);
+    }
+
+    /// A region, and its agent, that can be a read location of the clusters in `home`'s.
+    pub async fn link(&self, home: &Agent, name: &str) -> Agent {
+        let agent = self.add_location(name).await;
+        for agent in [home, &agent] {
+            self.report_key(agent, &agent.public_key()).await;
+        }
+        agent
+    }
+
     pub async fn report(&self, agent: &Agent, id: &Value, observed: Value) {
         let body = json!({"clusters": [{"id": id, "observed": observed}]});
         assert_eq!(self.call("POST", "/v1/agent/report", &agent.token(), body).await.0, 204);

@@ -23,6 +23,7 @@ mod orgs;
 mod peers;
 mod permissions;
 mod profile;
+mod read_locations;
 mod recovery;
 mod releases;
 mod revocation;

@@ -9,20 +9,20 @@ use syncline_model::cluster::Channel;
 
 use crate::harness::*;
 
-async fn told(world: &World, agent: &Agent) -> Vec<Value> {
+pub async fn told(world: &World, agent: &Agent) -> Vec<Value> {
     world.server.desired(agent, &json!(0), 0).await["clusters"].as_array().unwrap().clone()
 }
 
-async fn post(world: &World, verb: &str) -> (u16, Value) {
+pub async fn post(world: &World, verb: &str) -> (u16, Value) {
     world.as_owner("POST", &format!("{APP}/{verb}"), json!({})).await
 }
 
-async fn patch(world: &World, change: Value) -> (u16, Value) {
+pub async fn patch(world: &World, change: Value) -> (u16, Value) {
     world.as_owner("PATCH", APP, change).await
 }
 
 /// Reports every cluster of the location as ready, or as removed.
-async fn obey(world: &World, agent: &Agent) {
+pub async fn obey(world: &World, agent: &Agent) {
     for cluster in told(world, agent).await {
         let observed = match cluster["tombstone"] == true {
             true => json!({"removed": {"leftovers": null}}),

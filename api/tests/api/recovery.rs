@@ -399,3 +399,33 @@ async fn a_location_stays_held_while_no_key_opens_its_records() {
     here.receipt["revision"] = i64::MAX.into();
     assert_eq!(fields(&here.send_inventory(&world).await.1), ["receipt.revision"]);
 }
+
+#[tokio::test]
+async fn read_locations_are_recovered_and_a_removed_one_gets_no_access_back() {
+    let (mut world, mut here) = start().await;
+    let mut old = Location::new(world.server.link(&here.agent, "old").await);
+    let mut new = Location::new(world.server.link(&here.agent, "new").await);
+    world.create("app").await;
+    change(&world, "PATCH", "app", json!({"read_locations": ["old"]})).await;
+    for location in [&mut here, &mut old] {
+        location.sync(&world).await;
+    }
+    back_up(&world);
+    change(&world, "PATCH", "app", json!({"read_locations": ["new"]})).await;
+    for location in [&mut here, &mut new] {
+        location.sync(&world).await;
+    }
+    let before = (here.settings(), new.settings());
+
+    restore(&mut world).await;
+    assert!(here.sync(&world).await && new.sync(&world).await);
+    assert_eq!(differences(&world).await, ["changed app peers", "created app"]);
+    assert_eq!((here.settings(), new.settings()), before);
+    assert_eq!(adopt_all(&world).await, json!({"adopted": 2, "refused": []}));
+    for location in [&mut here, &mut new, &mut old] {
+        location.sync(&world).await;
+    }
+    assert_eq!((here.settings(), new.settings()), before);
+    assert!(old.running.is_empty());
+    assert_eq!(world.read(APP).await.1["read_locations"][0]["location"], "new");
+}

@@ -311,3 +311,25 @@ async fn bad_settings_and_releases_name_their_field() {
     let (_, refusal) = fleet.staff("POST", "releases", release).await;
     assert_eq!(fields(&refusal), ["version", "digest", "soak_seconds"]);
 }
+
+#[tokio::test]
+async fn read_locations_take_a_release_with_their_cluster_and_give_it_back_if_it_fails_there() {
+    let fleet = Fleet::of(&["app"]).await;
+    let server = &fleet.world.server;
+    let far = server.link(&fleet.world.agent, "far").await;
+    assert_eq!(fleet.change("app", json!({"read_locations": ["far"]})).await.0, 200);
+    let revision = server.desired(&far, &json!(0), 0).await["revision"].take();
+    let told = async || server.desired(&far, &revision, 0).await["clusters"][0].take();
+    fleet.roll_out("1.0.0", "stable").await;
+    assert_eq!(told().await["spec"]["release"]["version"], "1.0.0");
+
+    let mut release = new_release("1.1.0", "stable");
+    release["unwell_seconds"] = 1.into();
+    assert_eq!(fleet.staff("POST", "releases", release).await.0, 201);
+    fleet.reaches(&["1.1.0"]).await;
+    let fault = json!({"kind": "rollout", "detail": "The new worker-1 keeps stopping."});
+    let status = json!({"status": {"phase": "degraded", "conditions": [fault]}});
+    server.report(&far, &told().await["id"], status).await;
+    fleet.reaches(&["1.0.0"]).await;
+    assert_eq!(told().await["spec"]["release"]["version"], "1.0.0");
+}

@@ -9,7 +9,7 @@ use crate::output::{Field, Output, details, note, table};
 use crate::rest::{Reply, Rest};
 use crate::session::Session;
 
-const COLUMNS: [Field<Location>; 7] = [
+const COLUMNS: [Field<Location>; 8] = [
     ("Name", |it| json!(it.name)),
     ("Kind", |it| json!(it.kind)),
     ("Jurisdiction", |it| json!(it.jurisdiction)),
@@ -17,6 +17,7 @@ const COLUMNS: [Field<Location>; 7] = [
     ("Connected", |it| json!(it.connected)),
     ("Upgrade due", |it| json!(it.upgrade_due)),
     ("Outbound addresses", |it| json!(it.outbound_addresses)),
+    ("Public key", |it| json!(it.public_key)),
 ];
 const ADDRESSES: [Field<Location>; 5] = [
     ("Location", |it| json!(it.name)),

@@ -11,6 +11,7 @@ mod history;
 mod insights;
 mod moving;
 mod overview;
+mod read_locations;
 mod settings;
 pub mod sizes;
 mod tables;
@@ -35,6 +36,7 @@ const TABS: &[(&str, &str, Role)] = &[
     ("History", "/history", Role::Admin),
     ("Events", "/events", Role::Viewer),
     ("Logs", "/logs", Role::Developer),
+    ("Locations", "/locations", Role::Viewer),
     ("Domains", "/domains", Role::Viewer),
     ("Settings", "/settings", Role::Viewer),
 ];
@@ -51,6 +53,7 @@ pub fn routes() -> Router<Api> {
         .route(&tab("/history"), with_forms(history::page))
         .route(&tab("/events"), get(activity::events))
         .route(&tab("/logs"), get(activity::logs))
+        .route(&tab("/locations"), with_forms(read_locations::page))
         .route(&tab("/domains"), with_forms(domains::page))
         .route(&tab("/settings"), with_forms(settings::page))
         .route(&tab("/settings/move"), with_forms(moving::page))

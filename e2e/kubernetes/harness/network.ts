@@ -7,6 +7,7 @@ import {createServer as createHttpsServer} from 'node:https';
 import {type Server, connect, createServer} from 'node:net';
 import {join} from 'node:path';
 import type {Duplex} from 'node:stream';
+import {setTimeout as sleep} from 'node:timers/promises';
 import tls from 'node:tls';
 import {Process} from '../../harness/process.ts';
 import {type Scope, defer, freePort, portOf, temporaryFolder} from '../../harness/scope.ts';
@@ -51,6 +52,34 @@ export async function expose(t: Scope, loopbackUrl: string) {
   const {port, close} = await listenForPods(t, server);
   url.host = `${HOST}:${port}`;
   return {url: url.href.replace(/\/$/, ''), close};
+}
+
+/** A network on the pods' way to `target`, with this delay in each direction. It counts its bytes, and can be cut. */
+export async function startSlowNetwork(t: Scope, target: () => string, delayMs: number) {
+  const network = {bytes: 0};
+  let open = Promise.resolve();
+  function carry(from: Duplex, to: Duplex) {
+    let last = Promise.resolve();
+    const later = (act: () => void) => (last = Promise.all([last, open, sleep(delayMs)]).then(act));
+    from.on('error', () => {}).on('close', () => later(() => to.end()));
+    from.on('data', bytes => {
+      network.bytes += bytes.length;
+      later(() => to.write(bytes));
+    });
+  }
+  const server = createServer({noDelay: true}, socket => {
+    const {hostname, port} = new URL(target());
+    const onward = connect({host: hostname, port: Number(port), noDelay: true});
+    carry(socket, onward);
+    carry(onward, socket);
+  });
+  /** Holds every byte back, until the returned function is called. */
+  function cut() {
+    let heal!: () => void;
+    open = new Promise(resolve => (heal = resolve));
+    return heal;
+  }
+  return Object.assign(network, {cut, url: `http://${HOST}:${(await listenForPods(t, server)).port}`});
 }
 
 /** A private CA, which this process then trusts, and its certificate for these names and for `HOST`. */

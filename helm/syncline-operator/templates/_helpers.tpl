@@ -54,7 +54,7 @@ The annotations of every Ingress, as JSON. A WebSocket's reply must repeat a hea
 {{- define "location.settings" -}}
 {{- $image := merge (dict "version" (include "common.version" .) "lowestVersion" .Values.clusters.lowestVersion) (omit .Values.image "tag") }}
 {{- $ingress := dict "gatewayService" "syncline-gateway" "annotations" (include "location.ingressAnnotations" . | fromJson) "className" (.Values.ingress.className | default nil) "clusterIssuer" (.Values.ingress.clusterIssuer | default nil) }}
-{{- $settings := dict "namespace" .Release.Namespace "image" (include "location.given" $image | fromJson) "ingress" $ingress "allow" .Values.allow "urlTemplate" .Values.gateway.urlTemplate "pods" (include "location.pods" . | fromJson) }}
+{{- $settings := dict "namespace" .Release.Namespace "image" (include "location.given" $image | fromJson) "ingress" $ingress "allow" (include "location.given" .Values.allow | fromJson) "urlTemplate" .Values.gateway.urlTemplate "pods" (include "location.pods" . | fromJson) }}
 {{- if .Values.region.enabled }}
 {{- $_ := set $settings "region" (pick .Values.region "allowedRanges" "deniedRanges") }}
 {{- $_ := set $settings "extraEgress" .Values.region.extraEgress }}

@@ -1,5 +1,6 @@
 //! A cluster's id, what it should be, and how it is doing.
 
+mod read_locations;
 pub mod settings;
 mod status;
 mod values;
@@ -10,6 +11,9 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+pub use read_locations::{
+    Home, MAX_READ_LOCATIONS, NewReadLocation, Peer, Peers, ReadLocationSettings,
+};
 pub use settings::{ClusterSettings, ClusterSpec};
 pub use status::{ClusterStatus, Condition, Counters, NodeSummary, Phase};
 pub use values::{

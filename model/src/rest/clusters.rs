@@ -6,7 +6,9 @@ use utoipa::openapi::{RefOr, Schema};
 use utoipa::{PartialSchema, ToSchema};
 
 use crate::Secret;
-use crate::cluster::{Channel, ClusterId, ClusterSettings, ClusterSpec, ClusterStatus, Window};
+use crate::cluster::{
+    Channel, ClusterId, ClusterSettings, ClusterSpec, ClusterStatus, NewReadLocation, Window,
+};
 use crate::location::LocationKind;
 
 /// The settings of a new cluster, of which some are required.
@@ -45,7 +47,11 @@ pub struct Cluster {
     /// During a move: the cluster in its new location, with an id and a URL of its own.
     #[schema(no_recursion)]
     pub moving_to: Option<Box<Cluster>>,
-    /// The locations that a move has left, and that have yet to remove their half.
+    /// The cluster in each of its further locations, with an id, a URL and a status of its own.
+    #[schema(no_recursion)]
+    #[serde(default)]
+    pub read_locations: Vec<Cluster>,
+    /// The locations that it has left, and that have yet to remove their part.
     pub retiring_from: Vec<String>,
     #[schema(value_type = String, format = DateTime)]
     pub created_at: Timestamp,
@@ -73,6 +79,18 @@ impl Cluster {
     /// Itself and, during a move, its new half.
     pub fn halves(&self) -> impl Iterator<Item = &Self> {
         [self].into_iter().chain(self.moving_to.as_deref())
+    }
+
+    /// Itself and its read locations.
+    pub fn locations(&self) -> impl Iterator<Item = &Self> {
+        [self].into_iter().chain(&self.read_locations)
+    }
+
+    /// The list for a request that keeps all its read locations but one.
+    pub fn read_locations_except(&self, location: &str) -> Vec<NewReadLocation> {
+        let others =
+            self.read_locations.iter().filter(|it| !it.location.eq_ignore_ascii_case(location));
+        others.map(|it| NewReadLocation::Name(it.location.clone())).collect()
     }
 }
 

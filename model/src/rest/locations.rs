@@ -31,6 +31,8 @@ pub struct Location {
     pub url_command: Option<String>,
     /// Where its connections to databases and endpoints come from, for allow-lists.
     pub outbound_addresses: Vec<String>,
+    /// What another location's chart names, to let rows pass between the two.
+    pub public_key: Option<String>,
     /// Whether its agent has reported lately.
     pub connected: bool,
     /// Whether its agent was revoked, and no other has enrolled since.

@@ -153,7 +153,7 @@ fn readers_of(
 ) -> Vec<ObjectRef<SyncCluster>> {
     let readers = clusters.state_filter(|cluster| {
         cluster.metadata.namespace == secret.namespace
-            && Some(&cluster.spec.upstream_secret) == secret.name.as_ref()
+            && cluster.spec.upstream_secret == secret.name
     });
     readers.iter().map(|cluster| ObjectRef::from_obj(&**cluster)).collect()
 }

@@ -6,6 +6,7 @@
 mod cache;
 pub mod certificates;
 pub mod crd;
+mod key;
 mod lease;
 mod location;
 mod objects;
@@ -33,6 +34,7 @@ use tokio_util::sync::CancellationToken;
 pub use location::Uplink;
 pub use settings::Settings;
 
+use crate::LocationKey;
 use crate::meter::Meter;
 use cache::Cache;
 use lease::Lease;
@@ -66,6 +68,7 @@ pub type Phases = Arc<Mutex<BTreeMap<ClusterId, &'static str>>>;
 /// What the parts share for one term as leader.
 struct Context {
     config: Arc<Config>,
+    key: LocationKey,
     cache: Cache,
     referenced: Referenced,
     events: Recorder,
@@ -125,6 +128,7 @@ async fn lead(config: Arc<Config>) {
         refusals: Mutex::default(),
         teardowns: Arc::new(Semaphore::new(TEARDOWNS_AT_ONCE)),
         referenced: Referenced::watch(&config.client, &config.settings).await,
+        key: key::load(&config).await,
         cache,
         config,
     });

@@ -1,4 +1,4 @@
-//! The gateway's routes, from `SyncCluster` objects and their workers' EndpointSlices.
+//! The gateway's routes, from `SyncCluster` objects and their nodes' EndpointSlices.
 
 use std::pin::pin;
 use std::sync::Arc;
@@ -15,7 +15,7 @@ use tokio::sync::{Notify, mpsc, watch};
 
 use super::cache::{follow, within};
 use super::crd::SyncCluster;
-use super::objects::{CLUSTER, PORT, ROLE};
+use super::objects::{CLUSTER, PORT, ROLE, Role};
 use super::{describe, wake};
 
 /// Changes that come within this time of each other are handled together.
@@ -37,10 +37,10 @@ pub async fn discover(
 ) -> (watch::Receiver<Routes>, Store<SyncCluster>) {
     let ((clusters, cluster_writer), (slices, slice_writer)) =
         (reflector::store(), reflector::store());
-    let workers = watcher::Config::default().labels(&format!("{CLUSTER},{ROLE}=worker"));
+    let nodes = watcher::Config::default().labels(&format!("{CLUSTER},{ROLE}"));
     let changes = stream::select(
         follow(within(&client, namespace), Default::default(), cluster_writer, |_| {}).map(drop),
-        follow(within(&client, namespace), workers, slice_writer, |_| {}).map(drop),
+        follow(within(&client, namespace), nodes, slice_writer, |_| {}).map(drop),
     );
     let changed = Arc::new(Notify::new());
     let notify = changed.clone();
@@ -99,6 +99,7 @@ fn routes(
     clusters.sort_by_key(|cluster| (cluster.creation_timestamp(), cluster.uid()));
     let mut routes = Routes::new();
     let mut namespaces = std::collections::HashMap::new();
+    let mut followed = std::collections::HashSet::new();
     let mut claimed = std::collections::HashSet::new();
     for cluster in &clusters {
         let Some(id) = cluster.id().filter(|id| !routes.contains_key(id)) else { continue };
@@ -106,6 +107,7 @@ fn routes(
         let domains = cluster.spec.domains.iter().map(|domain| domain.name.clone());
         let domains = domains.filter(|name| claimed.insert(name.clone())).collect();
         namespaces.insert(id.clone(), &cluster.metadata.namespace);
+        followed.extend((!cluster.spec.read_locations.is_empty()).then(|| id.clone()));
         let sleeps = cluster.spec.to_model().may_sleep();
         let spreading = cluster.status.as_ref().is_some_and(|status| status.decided.spreading);
         routes.insert(id, Route { hosts, domains, sleeps, spreading, ..Route::default() });
@@ -117,8 +119,13 @@ fn routes(
         if let Some(route) = routes.get_mut(id)
             && namespaces.get(id) == Some(&&slice.metadata.namespace)
         {
-            route.workers.extend(workers(slice, |it| it.ready));
-            leaving.entry(id).or_default().extend(workers(slice, |it| it.serving));
+            if slice.labels().get(ROLE).is_some_and(|role| role == Role::Coordinator.as_str()) {
+                let listed = endpoints(slice, |it| it.ready).filter(|_| followed.contains(id));
+                route.coordinators.extend(listed.map(|node| node.address));
+                continue;
+            }
+            route.workers.extend(endpoints(slice, |it| it.ready));
+            leaving.entry(id).or_default().extend(endpoints(slice, |it| it.serving));
         }
     }
     for (id, route) in &mut routes {
@@ -126,11 +133,12 @@ fn routes(
             route.workers = leaving.remove(id.as_str()).unwrap_or_default();
         }
         route.workers.sort_by(|a, b| a.name.cmp(&b.name));
+        route.coordinators.sort();
     }
     routes
 }
 
-fn workers(
+fn endpoints(
     slice: &EndpointSlice,
     condition: fn(&EndpointConditions) -> Option<bool>,
 ) -> impl Iterator<Item = WorkerAddress> {
@@ -147,7 +155,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::kubernetes::crd::Domain;
+    use crate::kubernetes::crd::{Domain, Peer};
 
     fn cluster(name: &str, uid: &str) -> Arc<SyncCluster> {
         let mut cluster = SyncCluster::example();
@@ -183,6 +191,17 @@ mod tests {
         assert_eq!(shop.workers, [worker]);
         assert_eq!((&*shop.hosts[0], &*shop.domains[0]), ("shop.eu.test", "sync.app.test"));
         assert!(blog.workers.is_empty() && blog.domains.is_empty());
+    }
+
+    #[test]
+    fn a_coordinator_is_routed_to_only_for_read_locations_and_never_as_a_worker() {
+        let mut slice = Arc::unwrap_or_clone(slice("shop", &[("fd00::1", true)]));
+        slice.labels_mut().insert(ROLE.into(), "coordinator".into());
+        let (slices, mut shop) = ([Arc::new(slice)], Arc::unwrap_or_clone(cluster("shop", "1")));
+        assert!(routes(vec![shop.clone().into()], &slices, None)["shop"].coordinators.is_empty());
+        shop.spec.read_locations.push(Peer { name: "us".into(), public_key: String::new() });
+        let route = &routes(vec![shop.into()], &slices, None)["shop"];
+        assert_eq!((&*route.coordinators[0], route.workers.len()), ("[fd00::1]:4848", 0));
     }
 
     #[test]

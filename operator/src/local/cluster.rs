@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use syncline_model::agent::{ClusterReport, DesiredCluster, Event, Observed};
-use syncline_model::cluster::{ClusterStatus, Phase};
+use syncline_model::cluster::{ClusterStatus, Peer, Phase};
 use syncline_model::environment::Site;
 use syncline_model::routing::{Route, WorkerAddress};
 use tokio::sync::{Notify, watch};
@@ -15,7 +15,7 @@ use super::nodes::{Nodes, Plans, remove_dir};
 use super::{Driver, plan};
 use crate::rules::lifecycle::{Goal, Lifecycle, Order, Slot};
 use crate::rules::{self, Decision, Orchestrator, Orders, Role, View};
-use crate::{random, teardown};
+use crate::{files, random, teardown};
 
 const DISK_RETRY: Duration = Duration::from_secs(5);
 
@@ -25,6 +25,8 @@ struct Cluster {
     /// What `desired` replaced. After a move, it has the previous database's connection string.
     previous: Option<DesiredCluster>,
     folder: Folder,
+    /// The read locations that the coordinator's file lists.
+    listed: Option<Vec<Peer>>,
     nodes: Nodes,
     orchestrator: Orchestrator,
     lifecycle: Lifecycle,
@@ -57,6 +59,7 @@ pub async fn supervise(
         orchestrator: Orchestrator::new(folder.saved()),
         lifecycle: Lifecycle::default(),
         previous: None,
+        listed: None,
         folder,
         driver,
         desired,
@@ -111,6 +114,7 @@ impl Cluster {
 
     /// Carries out the rules' orders until there is something to wait for.
     async fn reconcile(&mut self, site: &Site, wake_requested: bool) -> Next {
+        self.list_read_locations();
         let plans = self.nodes.plans(&self.desired, site, self.orchestrator.saved.coordinator);
         let nodes = self.nodes.describe(&plans);
         let orders = self.decide(&nodes, wake_requested);
@@ -175,6 +179,30 @@ impl Cluster {
         }
     }
 
+    /// Tells the coordinator who may follow it, which needs no restart.
+    fn list_read_locations(&mut self) {
+        let (config, wanted) = (&self.driver.config, &self.desired.spec.peers.read_locations);
+        if self.listed.as_ref() == Some(wanted) {
+            return;
+        }
+        let path = plan::access_file(config, &self.desired);
+        // Removing it works on a full disk too, so nobody keeps access that has ended.
+        let remove = || {
+            std::fs::remove_file(&path)
+                .or_else(|error| if path.exists() { Err(error) } else { Ok(()) })
+        };
+        let written = match wanted.is_empty() {
+            true => remove(),
+            false => {
+                files::replace(&path, config.key.access_list(&self.desired.id, wanted).expose())
+                    .inspect_err(|_| drop(remove()))
+            }
+        };
+        let written =
+            written.inspect_err(|error| tracing::warn!(%error, "cannot list the read locations"));
+        self.listed = written.is_ok().then(|| wanted.clone());
+    }
+
     /// Asks which nodes should run, and stores what was decided. Returns `None` if the cluster's
     /// owner has paused or deleted it.
     fn decide(&mut self, nodes: &[rules::Node], wake_requested: bool) -> Option<Orders> {
@@ -220,6 +248,9 @@ impl Cluster {
     }
 
     async fn tear_down(&self, site: &Site, slot: Slot) -> Result<(), String> {
+        if self.desired.spec.is_read_location() {
+            return Ok(());
+        }
         // Connection strings are not stored, so a move while the driver was down has lost its own.
         let desired = match slot {
             Slot::InPreviousDatabase => self.previous.as_ref(),
@@ -246,7 +277,9 @@ impl Cluster {
         let domains = self.desired.spec.domains.iter().map(|domain| domain.name.clone()).collect();
         let sleeps = self.desired.spec.may_sleep() && !self.desired.tombstone;
         let spreading = self.orchestrator.saved.spreading;
-        let route = Route { workers, domains, sleeps, spreading, ..Route::default() };
+        let is_followed = !self.desired.spec.peers.read_locations.is_empty();
+        let coordinators = if is_followed { self.nodes.coordinators() } else { Vec::new() };
+        let route = Route { workers, coordinators, domains, sleeps, spreading, ..Route::default() };
         self.driver.config.routes.send_if_modified(|routes| {
             routes.insert(self.desired.id.clone(), route.clone()) != Some(route)
         });

@@ -23,7 +23,7 @@ use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
 use crate::meter::{Checkpointer, Meter, Millis, Store};
-use crate::{DriverEnd, check, files};
+use crate::{DriverEnd, LocationKey, check, files};
 use diagnostics::Diagnostics;
 
 pub struct Config {
@@ -33,6 +33,7 @@ pub struct Config {
     pub data_dir: PathBuf,
     /// The client that polls nodes' statuses. It must not use a proxy.
     pub http: reqwest::Client,
+    pub key: LocationKey,
     /// The gateway's routes, which the driver keeps up to date.
     pub routes: watch::Sender<Routes>,
     /// Adds workers at this many connections each, if the size would allow more.

@@ -87,10 +87,10 @@ impl Nodes {
                 self.addresses.extend(listener.local_addr().map(|address| (ordinal, address)));
             }
             let pair = Vec::from_iter(self.addresses.values().copied());
-            let coordinator = plan::coordinator(desired, site, Some(&pair));
+            let coordinator = plan::coordinator(&self.driver.config, desired, site, Some(&pair));
             return Plans { worker: Some(plan::worker(desired, site, &pair)), coordinator };
         }
-        let coordinator = plan::coordinator(desired, site, None);
+        let coordinator = plan::coordinator(&self.driver.config, desired, site, None);
         let stays = |&ordinal: &u32| {
             at(ordinal).is_some_and(|node| node.plan == coordinator && !node.stop.is_cancelled())
         };
@@ -150,6 +150,12 @@ impl Nodes {
             Some(WorkerAddress::new(plan::name(place), state.address?.to_string()))
         };
         ready.filter_map(address).collect()
+    }
+
+    /// Where the coordinators listen.
+    pub fn coordinators(&self) -> Vec<String> {
+        let coordinators = self.staying().filter(|(at, _)| at.0 == Role::Coordinator);
+        coordinators.filter_map(|(_, state)| Some(state.address?.to_string())).collect()
     }
 
     fn staying(&self) -> impl Iterator<Item = (Place, NodeState)> {

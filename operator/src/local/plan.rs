@@ -43,9 +43,31 @@ pub fn program(config: &Config, release: &Release) -> PathBuf {
     given.filter(|path| path.exists()).unwrap_or_else(|| config.program.clone())
 }
 
-/// `pair` is where it and the other coordinator listen, if the cluster has a standby.
-pub fn coordinator(desired: &DesiredCluster, site: &Site, pair: Option<&[SocketAddr]>) -> NodePlan {
+/// The file that lists a cluster's read locations for its coordinator.
+pub fn access_file(config: &Config, desired: &DesiredCluster) -> PathBuf {
+    config.data_dir.join(desired.id.as_str()).join("read-locations")
+}
+
+/// What runs in the coordinator's place, which in a read location is a relay. `pair` is where it and the
+/// other coordinator listen, if the cluster has a standby.
+pub fn coordinator(
+    config: &Config,
+    desired: &DesiredCluster,
+    site: &Site,
+    pair: Option<&[SocketAddr]>,
+) -> NodePlan {
+    let peers = &desired.spec.peers;
+    if let Some(home) = &peers.home {
+        // Without a key the relay does not start, and says so.
+        let key = config.key.to_home(&desired.id, home).unwrap_or_else(|_| Secret::new(""));
+        let role = environment::Role::Relay { home_url: &home.url, key: key.expose() };
+        return node("relay", desired, site, role);
+    }
     let mut plan = node("coordinator", desired, site, environment::Role::Coordinator);
+    if !peers.read_locations.is_empty() {
+        let path = Secret::new(access_file(config, desired).to_string_lossy());
+        plan.env.insert(environment::READ_LOCATIONS_FILE, path);
+    }
     plan.env.extend(pair.map(|pair| (environment::COORDINATOR_URL, Secret::new(urls(pair)))));
     plan
 }

@@ -42,6 +42,8 @@ pub struct Saved {
     #[schemars(with = "i32", range(min = 0))]
     pub demand: u32,
     pub asleep: bool,
+    /// Whether a read location may have clients, for whom the coordinator must stay.
+    pub followed: bool,
     /// Whether the gateway is to even out connected clients.
     pub spreading: bool,
     /// The active coordinator's ordinal, which changes with the replica's format or a takeover.
@@ -154,6 +156,7 @@ pub struct Orchestrator {
     recopies: recopy::RecopyWatcher,
     scaler: scaling::Scaler,
     idle_timer: sleep::IdleTimer,
+    followers: sleep::FollowerTimer,
     coordinator_replaced: Option<Instant>,
 }
 
@@ -218,7 +221,8 @@ impl Orchestrator {
             on_trial,
             proven.as_ref(),
         );
-        let dormant = saved.asleep && spec.pause_after_idle;
+        self.followers.update(view, saved);
+        let dormant = saved.asleep && spec.pause_after_idle && !saved.followed;
         let has_changed =
             std::mem::replace(&mut saved.coordinator, step.coordinator) != step.coordinator;
         if has_changed && spec.standby
@@ -255,7 +259,10 @@ impl Orchestrator {
     fn status_after(&mut self, view: &View<'_>, orders: &Orders) -> ClusterStatus {
         if orders.dormant {
             self.saved.set_release(view.release);
-            let reason = "It has let go of its database. A client's connection resumes it.";
+            let reason = match view.spec.is_read_location() {
+                true => "It has erased its replicas. A client's connection resumes it.",
+                false => "It has let go of its database. A client's connection resumes it.",
+            };
             return self.status(Phase::Sleeping, reason);
         }
         let staying: Vec<&Node> = view.nodes.iter().filter(|node| orders.keeps(node)).collect();
@@ -271,6 +278,7 @@ impl Orchestrator {
             nodes: &staying,
             coordinator: coordinator.copied(),
             wants_standby: view.spec.standby,
+            is_read_location: view.spec.is_read_location(),
             in_rollout: staying.iter().any(|node| !node.current)
                 || release.as_ref().is_some_and(|release| release != view.release),
             rolling: orders.rolling,

@@ -98,6 +98,16 @@ impl Node {
         self.phase().is_some() && self.failover().is_none_or(|failover| failover.active)
     }
 
+    pub(super) fn feeds_a_relay(&self) -> bool {
+        self.health.status().is_some_and(|it| it.read_locations.iter().any(|link| link.connected))
+    }
+
+    /// Whether it is a relay that cannot follow its home.
+    pub(super) fn is_cut_off(&self) -> bool {
+        let relay = self.health.status().and_then(|status| status.relay.as_ref());
+        relay.is_some_and(|relay| relay.stale_seconds.is_some())
+    }
+
     pub(super) fn replicates(&self) -> bool {
         matches!(self.phase(), Some(ReplicationPhase::Streaming | ReplicationPhase::Copying))
     }

@@ -11,6 +11,7 @@ pub struct StatusInputs<'a> {
     pub nodes: &'a [&'a Node],
     pub coordinator: Option<&'a Node>,
     pub wants_standby: bool,
+    pub is_read_location: bool,
     /// Whether a rollout is under way, so that a current node's failure is the rollout's.
     pub in_rollout: bool,
     pub rolling: bool,
@@ -20,8 +21,11 @@ pub struct StatusInputs<'a> {
 }
 
 pub fn status(inputs: &StatusInputs<'_>) -> ClusterStatus {
-    let StatusInputs { nodes, restarting, replacing, asleep, .. } = *inputs;
-    let mut new = nodes.iter().filter(|node| node.current && inputs.in_rollout);
+    let StatusInputs { nodes, restarting, replacing, asleep, is_read_location, .. } = *inputs;
+    // While a read location is cut off, staleness says nothing of a release.
+    let is_cut_off = nodes.iter().any(|node| node.is_cut_off());
+    let is_judged = |node: &Node| !is_cut_off || matches!(node.health, Health::Down(_));
+    let mut new = nodes.iter().filter(|node| node.current && inputs.in_rollout && is_judged(node));
     let rollout_fault = new.find_map(|node| {
         let (name, failure) = (node.name(), failure(node, nodes)?);
         let version = &node.release.version;
@@ -30,7 +34,7 @@ pub fn status(inputs: &StatusInputs<'_>) -> ClusterStatus {
     let workers = nodes.iter().filter(|node| node.role == Role::Worker);
     let workers: Vec<&Health> = workers.map(|worker| &worker.health).collect();
     let coordinator = inputs.coordinator.map_or(&Health::Starting, |node| &node.health);
-    let known = OperatorState { rollout_fault, restarting, replacing, asleep };
+    let known = OperatorState { rollout_fault, restarting, replacing, asleep, is_read_location };
     let mut status = summarise(coordinator, &workers, known);
     if inputs.wants_standby {
         add_standby(&mut status, inputs);
@@ -46,6 +50,7 @@ pub fn status(inputs: &StatusInputs<'_>) -> ClusterStatus {
         name: node.name(),
         role: match node.failover() {
             Some(failover) if !failover.active => "standby".into(),
+            _ if is_read_location && node.role == Role::Coordinator => "relay".into(),
             _ => node.role.as_str().into(),
         },
         version: node.release.version.clone(),

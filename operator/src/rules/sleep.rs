@@ -5,7 +5,10 @@
 
 use std::time::{Duration, Instant};
 
-use super::{Decision, View};
+use super::{Decision, Node, Saved, View};
+
+/// How long a read location that is cut off goes on serving its clients.
+const LONGEST_CUT: Duration = Duration::from_mins(15);
 
 #[derive(Default)]
 pub struct IdleTimer {
@@ -37,11 +40,33 @@ impl IdleTimer {
         let idle = view.now - *self.idle_since.get_or_insert(view.now);
         *asleep = !rolling && idle >= Duration::from_secs(bounds.idle_seconds.into());
         asleep.then(|| {
-            let also =
-                if view.spec.pause_after_idle { " and letting go of the database" } else { "" };
+            let also = if view.spec.pause_after_idle && view.spec.peers.is_empty() {
+                " and letting go of the database"
+            } else {
+                ""
+            };
             let seconds = bounds.idle_seconds;
             let message = format!("Going to sleep{also}, after {seconds} s without a client.");
             Decision { kind: "slept", message }
         })
+    }
+}
+
+/// Keeps a sleeping cluster's coordinator for its read locations. One that is dormant runs no relay,
+/// so any relay that is connected counts, and so does one that may only be cut off.
+#[derive(Default)]
+pub struct FollowerTimer {
+    alone_since: Option<Instant>,
+}
+
+impl FollowerTimer {
+    pub fn update(&mut self, view: &View<'_>, saved: &mut Saved) {
+        if view.spec.peers.read_locations.is_empty() {
+            (self.alone_since, saved.followed) = (None, false);
+        } else if !saved.asleep || view.nodes.iter().any(Node::feeds_a_relay) {
+            (self.alone_since, saved.followed) = (None, true);
+        } else if view.now - *self.alone_since.get_or_insert(view.now) >= LONGEST_CUT {
+            saved.followed = false;
+        }
     }
 }

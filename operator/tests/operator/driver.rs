@@ -1,14 +1,14 @@
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use axum::routing::get;
 use rustix::process::{Pid, Signal, kill_process, test_kill_process};
 use serde_json::json;
 use syncline_model::Secret;
 use syncline_model::agent::{DesiredCluster, Event, Observed};
-use syncline_model::cluster::{ClusterStatus, Phase, Release};
+use syncline_model::cluster::{ClusterStatus, Home, Peer, Phase, Release};
 use syncline_model::routing::Routes;
-use syncline_operator::{AgentEnd, local};
+use syncline_operator::{AgentEnd, LocationKey, files, local};
 use tempfile::TempDir;
 use tokio::sync::watch;
 use tokio::task::JoinHandle;
@@ -22,6 +22,11 @@ struct Rig {
     routes: watch::Receiver<Routes>,
     stop: CancellationToken,
     driver: JoinHandle<()>,
+}
+
+fn key(dir: &Path) -> LocationKey {
+    LocationKey::parse(&files::keep_secret(&dir.join("key"), LocationKey::generate).unwrap())
+        .unwrap()
 }
 
 impl Rig {
@@ -48,6 +53,7 @@ impl Rig {
             program: concat!(env!("CARGO_MANIFEST_DIR"), "/tests/operator/node.sh").into(),
             data_dir: dir.path().join("clusters"),
             http: http(),
+            key: key(dir.path()),
             routes: sender,
             connections_per_worker: None,
         };
@@ -310,4 +316,37 @@ async fn a_tombstone_removes_one_cluster_and_retries_a_failed_teardown() {
     fs::remove_file(rig.path("unreachable")).unwrap();
     assert_eq!([rig.removal().await, rig.removal().await], [None, None]);
     assert_eq!(fs::read_dir(rig.path("clusters")).unwrap().count(), 0);
+}
+
+#[tokio::test]
+async fn a_read_location_shares_a_key_with_its_home_until_it_is_removed() {
+    let (mut near, mut far) = (Rig::start().await, Rig::start().await);
+    let peer = |id, rig: &Rig| Peer {
+        cluster: cluster(id).id,
+        public_key: key(rig.dir.path()).public_key().into(),
+    };
+    let (mut home, mut reader) = (cluster("home"), cluster("reader"));
+    home.spec.peers.read_locations = vec![peer("reader", &far), peer("other", &far)];
+    reader.spec.peers.home =
+        Some(Home { peer: peer("home", &near), url: "https://home.test".into() });
+    near.apply(&home).await;
+    far.apply(&reader).await;
+
+    let (relay, list) = (far.read("reader.coordinator.env"), "clusters/home/read-locations");
+    assert!(relay.starts_with("arguments=relay\n") && !relay.contains("db.test"), "{relay}");
+    let key = relay.lines().find_map(|line| line.strip_prefix("SYNCLINE_LOCATION_KEY=")).unwrap();
+    assert!(near.read(list).starts_with(&format!("reader={key}\n")));
+    assert!(near.read("home.coordinator.env").contains(list));
+    assert_eq!(near.routes.borrow()["home"].coordinators.len(), 1);
+    assert!(far.routes.borrow()["reader"].coordinators.is_empty());
+
+    let coordinator = near.pid("home.coordinator");
+    home.spec.peers.read_locations.remove(0);
+    near.apply(&DesiredCluster { generation: 2, ..home }).await;
+    assert!(near.read(list).starts_with("other=") && !near.read(list).contains(key));
+    assert_eq!(near.pid("home.coordinator"), coordinator);
+
+    far.agent.desired.send(DesiredCluster { tombstone: true, ..reader }).unwrap();
+    assert_eq!(far.removal().await, None);
+    assert!(!far.path("clusters/reader").exists() && !far.path("teardowns").exists());
 }

@@ -3,6 +3,7 @@
 pub mod apply;
 pub mod fields;
 pub mod moves;
+pub mod read_locations;
 mod sites;
 
 use rand::seq::IndexedRandom;
@@ -20,6 +21,9 @@ use crate::releases::Upgrades;
 use crate::releases::rules::input;
 use crate::{Error, Parsers, names, token};
 
+const KEY_AGAIN: &str = "with a new origin or pattern, give the key again, or \"\" to remove it";
+const KEY_IN_SECRET: &str =
+    "in your own location, put this in the Secret that `upstream_secret` names";
 const IMMUTABLE: &str = "this cannot change; create another cluster";
 
 /// All that is stored of what a cluster's owner has chosen.
@@ -96,10 +100,7 @@ pub fn changed(
         ("mutate_api_key", keeps_mutate_key && mutate),
     ] {
         if exposed {
-            errors.add(
-                field,
-                "with a new origin or pattern, give the key again, or \"\" to remove it",
-            );
+            errors.add(field, KEY_AGAIN);
         }
     }
     errors.finish(new)
@@ -184,10 +185,7 @@ fn name_a_secret(spec: &mut ClusterSpec, given: &mut ClusterSettings, errors: &m
         ("mutate_api_key", &given.mutate_api_key),
     ] {
         if secret.is_some() {
-            errors.add(
-                field,
-                "in your own location, put this in the Secret that `upstream_secret` names",
-            );
+            errors.add(field, KEY_IN_SECRET);
         }
     }
     if spec.upstream_secret.is_none() && given.upstream_secret.is_none() {

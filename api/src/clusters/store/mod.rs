@@ -61,6 +61,8 @@ pub struct NewRow<'a> {
     pub name: &'a str,
     pub location: i64,
     pub twin_of: Option<&'a ClusterId>,
+    /// Whether it is a read location of `twin_of`, and not the new half of its move.
+    pub is_read_location: bool,
     pub settings: &'a Settings,
     /// The encrypted `ClusterSecrets`.
     pub secrets: Vec<u8>,
@@ -72,8 +74,8 @@ pub async fn insert(tx: &mut PgConnection, new: NewRow<'_>) -> Result<bool> {
     let inserted = query(
         "WITH cluster AS (
              INSERT INTO clusters
-                 (id, org_id, name, location_id, twin_of, spec, upgrades, secrets, release)
-             VALUES ($1, $2, $3, $4, $5, $6 - 'release', $7, $8, $9)
+                 (id, org_id, name, location_id, twin_of, spec, upgrades, secrets, release, home_id)
+             VALUES ($1, $2, $3, $4, $5, $6 - 'release' - 'peers', $7, $8, $9, $10)
              ON CONFLICT (org_id, name) WHERE removed_at IS NULL AND twin_of IS NULL DO NOTHING
              RETURNING id)
          INSERT INTO cluster_statuses (cluster_id) SELECT id FROM cluster",
@@ -87,6 +89,7 @@ pub async fn insert(tx: &mut PgConnection, new: NewRow<'_>) -> Result<bool> {
     .bind(Json(&new.settings.upgrades))
     .bind(new.secrets)
     .bind(new.release.map(Json))
+    .bind(new.twin_of.filter(|_| new.is_read_location).map(ClusterId::as_str))
     .execute(tx)
     .await?;
     Ok(inserted.rows_affected() == 1)
@@ -101,7 +104,7 @@ pub async fn update(
 ) -> Result<()> {
     let (upgrades, secrets) = rest.unzip();
     let update = query(
-        "UPDATE clusters SET spec = $2 - 'release', upgrades = coalesce($3, upgrades),
+        "UPDATE clusters SET spec = $2 - 'release' - 'peers', upgrades = coalesce($3, upgrades),
              secrets = coalesce($4, secrets)
          WHERE id = $1",
     );
@@ -115,7 +118,7 @@ pub struct Half {
     pub id: ClusterId,
     pub name: String,
     pub location_id: i64,
-    /// False for the new half of a move.
+    /// False for the new half of a move, and for a read location.
     pub holds_name: bool,
 }
 
@@ -156,8 +159,11 @@ pub async fn hand_over(tx: &mut PgConnection, from: &ClusterId, to: &ClusterId) 
     Ok(())
 }
 
+/// Marks a cluster as deleted, with its read locations.
 pub async fn mark_deleted(tx: &mut PgConnection, id: &ClusterId) -> Result<()> {
-    let update = query("UPDATE clusters SET deleted_at = now() WHERE id = $1");
+    let update = query(
+        "UPDATE clusters SET deleted_at = now() WHERE id = $1 OR home_id = $1 AND deleted_at IS NULL",
+    );
     update.bind(id.as_str()).execute(tx).await.map(drop)
 }
 
@@ -170,21 +176,32 @@ pub async fn delete_all(tx: &mut PgConnection, org: OrgId) -> Result<()> {
     revisions::publish_all(tx, org).await
 }
 
-/// Marks a deleted cluster as removed. Returns its organisation and name, and whether it was a
-/// twin. A twin that outlasts it takes the name, and so is still listed.
+#[derive(FromRow)]
+pub struct Removed {
+    pub org_id: OrgId,
+    pub name: String,
+    pub was_twin: bool,
+    pub was_read_location: bool,
+}
+
+/// Marks a deleted cluster as removed. A twin that outlasts it takes the name, and so is still
+/// listed. A read location has no database to leave anything in.
 pub async fn mark_removed(
     tx: &mut PgConnection,
     location: i64,
     id: &ClusterId,
     leftovers: Option<&str>,
-) -> Result<Option<(OrgId, String, bool)>> {
+) -> Result<Option<Removed>> {
     let removed = query_as(
         "WITH removed AS (
-             UPDATE clusters SET removed_at = now(), leftovers = $3, secrets = NULL
+             UPDATE clusters SET removed_at = now(), secrets = NULL,
+                 leftovers = CASE WHEN home_id IS NULL THEN $3 END
              WHERE id = $2 AND location_id = $1 AND deleted_at IS NOT NULL AND removed_at IS NULL
-             RETURNING id, org_id, name, twin_of),
+             RETURNING id, org_id, name, twin_of, home_id),
          status AS (DELETE FROM cluster_statuses USING removed WHERE cluster_id = id)
-         SELECT org_id, name, twin_of IS NOT NULL FROM removed",
+         SELECT org_id, name, twin_of IS NOT NULL AS was_twin,
+             home_id IS NOT NULL AS was_read_location
+         FROM removed",
     )
     .bind(location)
     .bind(id.as_str())
@@ -193,7 +210,7 @@ pub async fn mark_removed(
     .await?;
     let heir = query_scalar(
         "SELECT to_json(id) FROM clusters WHERE twin_of = $1 AND removed_at IS NULL
-         LIMIT 1 FOR NO KEY UPDATE",
+         ORDER BY deleted_at NULLS FIRST LIMIT 1 FOR NO KEY UPDATE",
     );
     if removed.is_some()
         && let Some(Json(heir)) = heir.bind(id.as_str()).fetch_optional(&mut *tx).await?

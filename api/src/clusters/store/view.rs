@@ -1,4 +1,4 @@
-//! Reads clusters as their owners see them: with location, status and the other half of a move.
+//! Reads clusters as their owners see them: with status, read locations and the other half of a move.
 
 use jiff::Timestamp;
 use sqlx::types::Json;
@@ -24,6 +24,7 @@ struct Row {
     location_connected: bool,
     url_template: String,
     twin_of: Option<String>,
+    is_read_location: bool,
     spec: Json<ClusterSpec>,
     upgrades: Json<Upgrades>,
     generation: i64,
@@ -53,6 +54,7 @@ impl From<Row> for Cluster {
             spec: row.spec.0,
             upgrades: row.upgrades.0,
             moving_to: None,
+            read_locations: Vec::new(),
             retiring_from: Vec::new(),
             generation: row.generation,
             status: if row.held { status::held() } else { status },
@@ -71,7 +73,8 @@ fn select() -> QueryBuilder<Postgres> {
     QueryBuilder::new(format!(
         "SELECT c.id, c.name, l.name AS location, location_id, to_json(kind) AS location_kind,
              (agent_seen_at > now() - interval '{SILENT_SECONDS} s') IS TRUE AS location_connected,
-             url_template, twin_of, spec || jsonb_build_object('release', release) AS spec,
+             url_template, twin_of, home_id IS NOT NULL AS is_read_location,
+             spec || jsonb_build_object('release', release) AS spec,
              upgrades, generation, status, to_json(created_at) AS created_at,
              to_json(first_client_at) AS first_client_at, to_json(c.expires_at) AS expires_at,
              deleted_at IS NOT NULL AS deleted,
@@ -86,12 +89,15 @@ fn select() -> QueryBuilder<Postgres> {
 
 /// Puts each twin into the cluster whose name it shares.
 fn join_halves(rows: Vec<Row>) -> Vec<Cluster> {
-    let (named, twins): (Vec<_>, Vec<_>) = rows.into_iter().partition(|row| row.twin_of.is_none());
+    let (named, mut twins): (Vec<_>, Vec<_>) =
+        rows.into_iter().partition(|row| row.twin_of.is_none());
+    twins.sort_by(|a, b| a.location.cmp(&b.location));
     let mut clusters: Vec<Cluster> = named.into_iter().map(Cluster::from).collect();
     for twin in twins {
         let is_its = |cluster: &&mut Cluster| twin.twin_of.as_deref() == Some(cluster.id.as_str());
         match clusters.iter_mut().find(is_its) {
             Some(cluster) if twin.deleted => cluster.retiring_from.push(twin.location),
+            Some(cluster) if twin.is_read_location => cluster.read_locations.push(twin.into()),
             Some(cluster) => cluster.moving_to = Some(Box::new(twin.into())),
             None => {}
         }

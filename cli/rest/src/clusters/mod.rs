@@ -4,6 +4,7 @@ mod apply;
 mod consent;
 mod exposure;
 mod moves;
+mod read_locations;
 mod settings;
 pub mod view;
 mod wait;
@@ -47,7 +48,12 @@ enum Action {
     /// Create a cluster or, if it exists, change the settings that are given and renew its expiry.
     Apply(apply::Args),
     /// Print a cluster's cacheURL, which it has from the start.
-    Url { name: String },
+    Url {
+        name: String,
+        /// That of one of its read locations.
+        #[arg(long, value_name = "NAME")]
+        location: Option<String>,
+    },
     /// Wait until a cluster is ready with its latest settings.
     Wait(Change),
     /// Make a temporary cluster permanent.
@@ -91,6 +97,16 @@ enum Action {
     },
     /// Call a move off, and remove what it has built.
     CancelMove { name: String },
+    /// Run workers in a further location, or change their settings there.
+    AddLocation(read_locations::Args),
+    /// Erase a read location's replicas, and end its access. Its URL stops working.
+    RemoveLocation {
+        #[command(flatten)]
+        change: Change,
+        /// The read location.
+        #[arg(long, value_name = "NAME")]
+        location: String,
+    },
     /// Stop a cluster, drop its replication slot, and erase its history.
     Pause(Erasing),
     /// Start a paused cluster again.
@@ -168,9 +184,17 @@ pub async fn run(session: Session, Args { action }: Args) -> Result<()> {
             wait_and_show(output, &clusters, changed.await?, change.wait).await
         }
         Action::Apply(args) => apply::run(output, &org, args).await,
-        Action::Url { name } => {
-            let Cluster { url, .. } = clusters.named(&name)?.get::<Cluster>().await?.read()?;
-            output.result(&json!({"url": url}), &url)
+        Action::Url { name, location } => {
+            let cluster = clusters.named(&name)?.get::<Cluster>().await?.read()?;
+            let location = location.as_deref().unwrap_or(&cluster.location).trim();
+            let found = cluster.locations().find(|it| it.location.eq_ignore_ascii_case(location));
+            let missing = || Kind::NotFound.because(format!("{name} does not run in {location}"));
+            let url = &found.ok_or_else(missing)?.url;
+            output.result(&json!({"url": url}), url)
+        }
+        Action::AddLocation(args) => read_locations::add(output, &org, args).await,
+        Action::RemoveLocation { change, location } => {
+            read_locations::remove(output, &clusters, change, &location).await
         }
         Action::Wait(Change { name, wait }) => {
             wait_and_show(output, &clusters, clusters.named(&name)?.get().await?, wait).await

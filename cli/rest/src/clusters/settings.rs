@@ -25,6 +25,9 @@ pub struct Settings {
     /// Accept a file that has zero-cache check JWTs: your endpoints verify tokens themselves.
     #[arg(long, requires = "from_env")]
     ignore_jwt_settings: bool,
+    /// All the further locations that run workers. One that is left out is erased.
+    #[arg(long, value_name = "A,B")]
+    read_locations: Option<String>,
     #[command(flatten)]
     given: Given,
 }
@@ -78,6 +81,10 @@ impl Settings {
             if !left.is_empty() {
                 note(format!("Not taken over: {}", left.join(", ")));
             }
+        }
+        if let Some(list) = &self.read_locations {
+            body["read_locations"] =
+                list.split(',').map(str::trim).filter(|it| !it.is_empty()).collect();
         }
         for setting in options() {
             let option = &option(setting);
@@ -244,8 +251,12 @@ mod tests {
         ZERO_CVR_DB=postgres://u:p@h/cvr";
 
     fn take(file: &str, secrets_stay: bool) -> Result<(Value, Vec<String>)> {
-        let settings =
-            Settings { from_env: None, ignore_jwt_settings: false, given: Given::default() };
+        let settings = Settings {
+            read_locations: None,
+            from_env: None,
+            ignore_jwt_settings: false,
+            given: Given::default(),
+        };
         let mut body = json!({});
         let mut parsed = EnvFile::new(|_| None, Precedence::File);
         parsed.add(".env", file);

@@ -8,7 +8,7 @@ use syncline_model::node::ClientVersion;
 use syncline_model::replication::Problem;
 use syncline_model::rest::clusters::{Cluster, ClusterEvent};
 
-use crate::output::{Field, details, labelled, words};
+use crate::output::{Field, details, labelled, table, words};
 
 pub const COLUMNS: [Field<Cluster>; 6] = [
     ("Name", |it| json!(it.name)),
@@ -22,6 +22,16 @@ pub const EVENT_COLUMNS: [Field<ClusterEvent>; 3] = [
     ("Time", |it| json!(it.at)),
     ("Kind", |it| json!(it.kind)),
     ("Message", |it| json!(it.message)),
+];
+
+const LOCATION_COLUMNS: [Field<Cluster>; 7] = [
+    ("Read location", |it| json!(it.location)),
+    ("Phase", |it| json!(it.status.phase)),
+    ("Workers", |it| json!(it.status.ready_workers)),
+    ("Connections", |it| json!(it.status.connections)),
+    ("Lag (ms)", |it| json!(it.status.lag_ms)),
+    ("URL", |it| json!(it.url)),
+    ("Reason", |it| json!(it.status.reason)),
 ];
 
 const DETAILS: [Field<Cluster>; 21] = [
@@ -68,7 +78,14 @@ pub fn whole(cluster: &Cluster) -> String {
         }
         (format!("{indent}{}", setting.label), text)
     });
-    labelled(status.into_iter().chain(settings)) + &problems(cluster)
+    labelled(status.into_iter().chain(settings)) + &read_locations(cluster) + &problems(cluster)
+}
+
+fn read_locations(cluster: &Cluster) -> String {
+    match cluster.read_locations.is_empty() {
+        true => String::new(),
+        false => format!("\n{}", table(&cluster.read_locations, &LOCATION_COLUMNS)),
+    }
 }
 
 /// What a command that changed the cluster ends with.
@@ -84,7 +101,11 @@ pub fn outcome(cluster: &Cluster) -> String {
         "{}\nCluster {name} is {state}. Give your Zero client:\n\n  cacheURL: '{url}'",
         problems(cluster)
     );
-    text.trim_start().to_owned()
+    let others = cluster
+        .read_locations
+        .iter()
+        .map(|it| format!("\n  cacheURL: '{}' in {}", it.url, it.location));
+    others.fold(text.trim_start().to_owned(), |text, line| text + &line)
 }
 
 /// What is known of a cluster before it is ready.

@@ -43,13 +43,26 @@ impl WaitOptions {
         !self.no_wait
     }
 
-    /// Returns the cluster once it is ready or paused, as its settings ask.
+    /// Returns the cluster once it is ready or paused, as its settings ask, in all its locations.
     pub async fn until_settled(
         self,
         clusters: &Rest,
         cluster: Reply<Cluster>,
     ) -> Result<Reply<Cluster>> {
-        self.settle(clusters, cluster, Ok).await
+        let mut whole = self.settle(clusters, cluster, Ok).await?;
+        let Cluster { name, read_locations, .. } = whole.read()?;
+        for Cluster { id, location, .. } in read_locations.iter().filter(|_| self.waits()) {
+            let part = |mut whole: Reply<Cluster>| {
+                let at = whole.read()?.read_locations.iter().position(|it| it.id == *id);
+                let at = at.ok_or_else(|| Kind::Failed.because("it has been removed"))?;
+                Ok(Reply::new(whole.json["read_locations"][at].take()))
+            };
+            let settled = self.settle(clusters, whole, part).await;
+            settled
+                .map_err(|error| error.kind.because(format!("in {location}: {}", error.message)))?;
+            whole = clusters.named(&name)?.get().await?;
+        }
+        Ok(whole)
     }
 
     /// Waits until the new half of a moving cluster has settled, and returns that half.
@@ -69,7 +82,7 @@ impl WaitOptions {
         self,
         clusters: &Rest,
         whole: Reply<Cluster>,
-        part: fn(Reply<Cluster>) -> Result<Reply<Cluster>>,
+        part: impl Fn(Reply<Cluster>) -> Result<Reply<Cluster>>,
     ) -> Result<Reply<Cluster>> {
         let mut reply = part(whole)?;
         if self.no_wait {

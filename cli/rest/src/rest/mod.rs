@@ -144,6 +144,18 @@ impl Rest {
         self.json(self.request(Method::PATCH).json(body)).await
     }
 
+    /// Changes it only if it still has the version that the change was based on.
+    pub async fn patch_version<T: DeserializeOwned>(
+        &self,
+        version: &str,
+        body: &impl Serialize,
+    ) -> Result<Reply<T>> {
+        self.json(
+            self.request(Method::PATCH).header("if-match", format!("\"{version}\"")).json(body),
+        )
+        .await
+    }
+
     pub async fn delete<T: DeserializeOwned>(&self) -> Result<Reply<T>> {
         self.json(self.request(Method::DELETE)).await
     }

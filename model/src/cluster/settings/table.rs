@@ -11,6 +11,7 @@ use super::setting::{GIB, MIB, Nodes, Setting};
 use crate::Secret;
 use crate::certificates::{ENDPOINT_CA, UPSTREAM_CA};
 use crate::cluster::values::{Channel, Domain, NewDomain, Release, Size, Workers, WorkersChange};
+use crate::cluster::{NewReadLocation, Peers};
 use crate::columns::Columns;
 
 pub const MAX_WORKERS: u32 = 32;
@@ -45,6 +46,9 @@ macro_rules! settings {
             pub paused: bool,
             /// Raising it has every table copied again.
             pub resyncs: u32,
+            /// The service sets it, for locations alone.
+            #[serde(skip_serializing_if = "Peers::is_empty")]
+            pub peers: Peers,
         }
 
         impl Default for ClusterSpec {
@@ -56,6 +60,7 @@ macro_rules! settings {
                     release: None,
                     paused: false,
                     resyncs: 0,
+                    peers: Peers::default(),
                 }
             }
         }
@@ -76,6 +81,10 @@ macro_rules! settings {
             pub location: Option<String>,
             #[serde(skip_serializing_if = "Option::is_none")]
             pub workers: Option<WorkersChange>,
+            /// All the further locations that run workers. One that is left out is erased.
+            #[schema(example = json!([]))]
+            #[serde(skip_serializing_if = "Option::is_none")]
+            pub read_locations: Option<Vec<NewReadLocation>>,
             /// Saves a change without first trying its database and endpoints from the location.
             #[serde(skip_serializing_if = "Option::is_none")]
             pub force: Option<bool>,
@@ -317,6 +326,11 @@ pub(super) static WORKERS: [Setting; 3] = [
 ];
 
 impl ClusterSpec {
+    /// Whether it follows a cluster in another location, and has no database.
+    pub fn is_read_location(&self) -> bool {
+        self.peers.home.is_some()
+    }
+
     /// Whether a connection may find it without workers, and wake it.
     pub fn may_sleep(&self) -> bool {
         self.workers.min == 0 && !self.paused

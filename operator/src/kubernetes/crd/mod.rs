@@ -36,11 +36,17 @@ pub const GENERATION: &str = "syncline.dev/generation";
 #[x_kube(validation = Rule::new("!has(self.storageGiB) || !has(oldSelf.storageGiB) || self.storageGiB >= oldSelf.storageGiB")
     .message("volumes can grow but not shrink"))]
 #[x_kube(validation = Rule::new("!has(self.digest) || has(self.version)").message("digest needs version"))]
+#[x_kube(validation = Rule::new("has(self.upstreamSecret) || has(self.home)")
+    .message("upstreamSecret is required, unless the cluster has a home"))]
+#[x_kube(validation = Rule::new("!has(self.home) || !has(self.readLocations) && !self.standby")
+    .message("a cluster with a home can have neither readLocations nor a standby"))]
 #[serde(rename_all = "camelCase")]
 pub struct Spec {
     /// The Secret that holds `upstream_url` and, if needed, `query_api_key` and `mutate_api_key`.
+    /// With `home`, only those keys are read.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 253), pattern(r"^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$"))]
-    pub upstream_secret: String,
+    pub upstream_secret: Option<String>,
     #[serde(flatten)]
     pub plain: PlainSettings,
     /// The image's tag. Without it, the cluster keeps the version that it has.
@@ -76,6 +82,33 @@ pub struct Spec {
     #[serde(default)]
     #[schemars(with = "i64", range(min = 0, max = 4294967295u32))]
     pub resyncs: u32,
+    /// The clusters in other locations that may follow this one. Each gets all of its synced rows.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 8))]
+    pub read_locations: Vec<Peer>,
+    /// Makes this a read location, which follows a cluster elsewhere and has no database.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub home: Option<Home>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Peer {
+    /// The name of its SyncCluster.
+    #[schemars(pattern(r"^[a-z0-9]{1,32}$"))]
+    pub name: String,
+    /// The `public_key` in the Secret `syncline-location` of its operator.
+    #[schemars(pattern(r"^[A-Za-z0-9_-]{43}$"))]
+    pub public_key: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Home {
+    #[serde(flatten)]
+    pub peer: Peer,
+    /// The URL at which its gateway serves it.
+    #[schemars(length(max = 2048), pattern(r"^https?://[^,\s]+$"))]
+    pub url: String,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, KubeSchema)]

@@ -144,7 +144,7 @@ mod tests {
         let model = serde_json::from_value::<Spec>(written.clone()).unwrap().to_model();
         assert_eq!((model.wal_limit_bytes, model.websocket_compression), (20 << 30, false));
         assert_eq!(model.mutate_allowed_client_headers, ["x-a"]);
-        assert_eq!(json!(Spec::from_model(model, "database".into())), written);
+        assert_eq!(json!(Spec::from_model(model, Some("database".into()))), written);
 
         written["historyBytes"] = json!("1Gi");
         assert!(serde_json::from_value::<Spec>(written).is_err());

@@ -2,15 +2,15 @@
 
 use serde::Deserialize;
 use serde_json::json;
-use syncline_model::cluster::ClusterSpec;
 use syncline_model::cluster::settings::{Kind, PLAIN, strings};
+use syncline_model::cluster::{ClusterSpec, Home, Peer};
 use syncline_model::columns::Columns;
 
 use crate::kubernetes::crd::SyncCluster;
 
 /// An empty list allows nothing. A host may be `*.example.com`.
 #[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
+#[serde(default, rename_all = "camelCase", deny_unknown_fields)]
 pub struct AllowLists {
     /// The Secrets that may be named, for `upstream_secret` and domains' certificates.
     pub secrets: Vec<String>,
@@ -27,16 +27,61 @@ pub struct AllowLists {
     /// Whether it may choose certificate authorities, which decide who can pass for the database
     /// or the app.
     pub authorities: bool,
+    /// The public keys of the locations that may get the rows of clusters here.
+    pub read_locations: Vec<String>,
+    /// The locations whose clusters may have a read location here.
+    pub homes: Vec<AllowedHome>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct AllowedHome {
+    pub public_key: String,
+    /// The host of its clusters' URLs.
+    pub host: String,
 }
 
 impl AllowLists {
     /// Refuses a spec that names anything unlisted. Returns the name of its upstream Secret.
-    pub fn check<'a>(&self, spec: &'a ClusterSpec) -> Result<&'a str, String> {
+    ///
+    /// Its read locations are no reason to refuse it. Those that are not listed only get no key.
+    pub fn check<'a>(&self, spec: &'a ClusterSpec) -> Result<Option<&'a str>, String> {
+        match (&spec.peers.home, &spec.upstream_secret) {
+            (Some(home), _) => self.check_home(home)?,
+            (None, Some(_)) => {}
+            (None, None) => {
+                return Err("In this location a cluster needs `upstream_secret`.".into());
+            }
+        }
+        self.check_settings(spec).map(|()| spec.upstream_secret.as_deref())
+    }
+
+    pub fn check_read_location(&self, Peer { public_key, .. }: &Peer) -> Result<(), String> {
+        match self.read_locations.contains(public_key) {
+            true => Ok(()),
+            false => Err(refusal(
+                "its rows to go to the location with the key",
+                public_key,
+                "readLocations",
+            )),
+        }
+    }
+
+    fn check_home(&self, Home { peer: Peer { public_key, .. }, url }: &Home) -> Result<(), String> {
+        let host = scheme_and_host(url).map(|(_, host)| host).unwrap_or_default();
+        match self.homes.iter().any(|it| it.public_key == *public_key && covers(&it.host, host)) {
+            true => Ok(()),
+            false => {
+                Err(refusal("a home", &format!("at {host} with the key {public_key}"), "homes"))
+            }
+        }
+    }
+
+    /// Refuses the Secrets, hosts, headers, columns and domains that are not listed.
+    pub fn check_settings(&self, spec: &ClusterSpec) -> Result<(), String> {
         let upstream = spec.upstream_secret.as_ref();
-        let upstream = upstream.ok_or("In this location a cluster needs `upstream_secret`.")?;
         let certificates = spec.domains.iter().filter_map(|domain| domain.tls_secret.as_ref());
-        if let Some(name) = certificates.chain([upstream]).find(|name| !self.secrets.contains(name))
-        {
+        if let Some(name) = certificates.chain(upstream).find(|name| !self.secrets.contains(name)) {
             return Err(refusal("the Secret", name, "secrets"));
         }
         let values = json!(spec);
@@ -65,7 +110,7 @@ impl AllowLists {
         let is_listed = |name| self.domains.iter().any(|entry| covers(entry, name));
         match spec.domains.iter().find(|domain| !is_listed(&domain.name)) {
             Some(domain) => Err(refusal("the domain", &domain.name, "domains")),
-            None => Ok(upstream),
+            None => Ok(()),
         }
     }
 
@@ -151,7 +196,8 @@ mod tests {
             ],
             headers: vec!["X-Locale".into()],
             domains: vec!["sync.app.test".into()],
-            columns: None,
+            homes: vec![AllowedHome { public_key: "home".into(), host: "*.eu.test".into() }],
+            ..Default::default()
         };
         let mut spec = ClusterSpec {
             upstream_secret: Some("database".into()),
@@ -161,6 +207,27 @@ mod tests {
         };
         change(&mut spec);
         lists.check(&spec).map(drop)
+    }
+
+    #[test]
+    fn a_home_must_be_listed_with_its_key_and_host_and_gets_no_rows_by_that() {
+        let peer = |key: &str| Peer {
+            cluster: "a".to_owned().try_into().unwrap(),
+            public_key: key.into(),
+        };
+        let follow = |key, url: &str| {
+            let home = Some(Home { peer: peer(key), url: url.into() });
+            check(|spec| (spec.peers.home, spec.upstream_secret) = (home, None))
+        };
+        assert_eq!(follow("home", "https://a.eu.test"), Ok(()));
+        assert!(follow("other", "https://a.eu.test").unwrap_err().contains("allow.homes"));
+        assert!(follow("home", "https://a.eu.test@evil.test").is_err());
+
+        let lists =
+            json!({"readLocations": ["far"], "homes": [{"publicKey": "home", "host": "a"}]});
+        let lists: AllowLists = serde_json::from_value(lists).unwrap();
+        assert_eq!(lists.check_read_location(&peer("far")), Ok(()));
+        assert!(lists.check_read_location(&peer("home")).is_err());
     }
 
     #[test]

@@ -32,11 +32,16 @@ async fn within_lists(
     mut trial: Trial,
     is_change: bool,
 ) -> Option<Result<Trial, CheckReport>> {
-    let (name, settings) = (trial.spec.upstream_secret.clone()?, &context.config.settings);
+    let settings = &context.config.settings;
     // Only a whole spec is held to the lists of hosts, so nothing else may call an endpoint.
-    if let (true, Err(refusal)) = (is_change, settings.allow.check(&trial.spec)) {
+    if let (true, Err(refusal)) = (is_change, settings.allow.check_settings(&trial.spec)) {
         return Some(Err(CheckReport::blocked("not_allowed", refusal, "Then try again.")));
     }
+    trial.secrets = Default::default();
+    // A read location's endpoints may need no key.
+    let Some(name) = trial.spec.upstream_secret.clone() else {
+        return (!trial.database).then_some(Ok(trial));
+    };
     if !settings.allow.secrets.contains(&name) {
         return Some(Err(CheckReport::blocked(
             "secret_not_allowed",
@@ -53,7 +58,7 @@ async fn within_lists(
     let secret = secrets.get_opt(&name).await.ok()?;
     trial.secrets = cluster_secrets(secret.map(secret_text).unwrap_or_default());
     let has_url = trial.secrets.upstream_url.as_ref().is_some_and(|url| !url.expose().is_empty());
-    Some(has_url.then_some(trial).ok_or_else(|| {
+    Some((has_url || !trial.database).then_some(trial).ok_or_else(|| {
         CheckReport::blocked(
             "secret_missing",
             format!("No Secret {name} with the key upstream_url is in the namespace {namespace}."),

@@ -138,14 +138,44 @@ impl ManagedCluster {
             return Err(Refusal::Policy(reason.into()));
         }
         let outcome = self.write_spec(context, api, namespace).await;
-        // A pause goes through even when the rest does not.
-        if outcome.is_err()
-            && self.desired.spec.paused
-            && let Some(live) = live.filter(|live| !live.spec.paused)
-        {
-            pause(context, &live).await?;
+        // A pause and the removal of a read location go through even when the rest does not.
+        match live.filter(|_| outcome.is_err()) {
+            Some(live) if self.desired.spec.paused && !live.spec.paused => {
+                pause(context, &live).await?;
+            }
+            Some(live) => self.drop_removed_read_locations(api, live).await?,
+            None => {}
         }
         outcome
+    }
+
+    /// It applies the whole spec, because a list that a patch had written would outlast later applies.
+    async fn drop_removed_read_locations(
+        &self,
+        api: &Api<SyncCluster>,
+        live: SyncCluster,
+    ) -> kube::Result<()> {
+        let (wanted, mut spec) = (&self.desired.spec.peers.read_locations, live.spec.clone());
+        spec.read_locations.retain(|it| wanted.iter().any(|peer| peer.cluster.as_str() == it.name));
+        match live.control_generation() {
+            Some(generation) if spec != live.spec => {
+                self.apply_spec(api, spec, generation).await.map(drop)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    async fn apply_spec(
+        &self,
+        api: &Api<SyncCluster>,
+        spec: Spec,
+        generation: i64,
+    ) -> kube::Result<ObjectMeta> {
+        let id = self.desired.id.as_str();
+        let mut cluster = SyncCluster::new(id, spec);
+        cluster.metadata.annotations = Some([(GENERATION.into(), generation.to_string())].into());
+        let params = PatchParams::apply(AGENT).force();
+        Ok(api.patch_metadata(id, &params, &Patch::Apply(&cluster)).await?.metadata)
     }
 
     async fn write_spec(
@@ -161,17 +191,14 @@ impl ManagedCluster {
                 let secret = self.upstream_secret(namespace);
                 apply(client, &objects::namespace(settings, id.as_str())).await?;
                 let version = apply(client, &secret).await?.resource_version;
-                (secret.name, version)
+                (Some(secret.name), version)
             }
             // Whatever secrets the control plane sent are ignored.
-            None => (settings.allow.check(spec).map_err(Refusal::Policy)?.to_owned(), None),
+            None => (settings.allow.check(spec).map_err(Refusal::Policy)?.map(String::from), None),
         };
-        let mut cluster =
-            SyncCluster::new(id.as_str(), Spec::from_model(spec.clone(), upstream_secret));
-        cluster.metadata.annotations = Some([(GENERATION.into(), generation.to_string())].into());
-        let params = PatchParams::apply(AGENT).force();
-        let written = api.patch_metadata(id.as_str(), &params, &Patch::Apply(&cluster)).await?;
-        Ok(State::Written(Versions::of(&written.metadata, secret_version)))
+        let spec = Spec::from_model(spec.clone(), upstream_secret);
+        let written = self.apply_spec(api, spec, *generation).await?;
+        Ok(State::Written(Versions::of(&written, secret_version)))
     }
 
     fn upstream_secret(&self, namespace: &str) -> Object {

@@ -65,6 +65,7 @@ pub async fn run(
         allowed_ranges: region.map(|region| region.allowed_ranges.join(",")).unwrap_or_default(),
         lowest_version: Some(context.config.settings.image.lowest_version.to_string()),
         url_template: context.config.settings.url_template.clone(),
+        public_key: Some(context.key.public_key().into()),
     };
     tokio::join!(
         agent::run(

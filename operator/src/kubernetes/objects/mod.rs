@@ -38,6 +38,9 @@ const MOST_WORKERS: u32 = 33;
 pub const DRAIN_SECONDS: u32 = 45;
 pub const FINALIZER: &str = "syncline.dev/teardown";
 
+/// Names the Secret that lists a coordinator's read locations and their keys, and its one entry.
+pub const ACCESS: &str = "read-locations";
+
 /// The label on every object of a cluster.
 pub const CLUSTER: &str = "syncline.dev/cluster";
 pub const ROLE: &str = "syncline.dev/role";
@@ -182,6 +185,13 @@ pub fn namespace(settings: &Settings, cluster: &str) -> Object {
     let body =
         json!({"metadata": {"labels": {"pod-security.kubernetes.io/enforce": "restricted"}}});
     Object::new(Kind::Namespace, cluster, &name, name.clone(), body)
+}
+
+/// The Secret from which a cluster's coordinators learn who may follow them.
+pub fn access_secret(cluster: &SyncCluster, namespace: &str, list: &Secret) -> Object {
+    let (id, mut body) = (cluster.name_any(), secret([(ACCESS, list)]));
+    body["metadata"]["ownerReferences"] = json!([cluster.controller_owner_ref(&())]);
+    Object::new(Kind::Secret, &id, namespace, name(&id, ACCESS), body)
 }
 
 /// A Secret's body. It uses `data`, since an apply cannot remove what it wrote as `stringData`.

@@ -6,9 +6,10 @@ use syncline_model::cluster::{Release, Size};
 use syncline_model::routing::CLUSTER_HEADER;
 use syncline_model::size::Resources;
 
-use super::revision::JWKS_FOLDER;
+use super::revision::{ACCESS_FOLDER, JWKS_FOLDER};
 use super::{
-    DIGEST, DRAIN_SECONDS, GIB, INPUTS, Kind, Object, PORT, Plan, REVISION, Role, VERSION, name,
+    ACCESS, DIGEST, DRAIN_SECONDS, GIB, INPUTS, Kind, Object, PORT, Plan, REVISION, Role, VERSION,
+    name,
 };
 use crate::kubernetes::Settings;
 use crate::kubernetes::crd::Spec;
@@ -87,6 +88,20 @@ fn pod(plan: &Plan<'_>, role: Role) -> Value {
         })
     });
     let pull_secrets = settings.image.pull_secrets.iter().map(|name| json!({"name": name}));
+    let spec = &plan.cluster.spec;
+    let is_relay = role == Role::Coordinator && spec.home.is_some();
+    let mut mounts = vec![
+        json!({"name": "data", "mountPath": DATA_MOUNT}),
+        json!({"name": "jwks", "mountPath": JWKS_FOLDER, "readOnly": true}),
+    ];
+    let mut volumes =
+        vec![json!({"name": "jwks", "configMap": {"name": name(&id, "jwks"), "optional": true}})];
+    if role == Role::Coordinator && !spec.read_locations.is_empty() {
+        mounts.push(json!({"name": ACCESS, "mountPath": ACCESS_FOLDER, "readOnly": true}));
+        volumes.push(
+            json!({"name": ACCESS, "secret": {"secretName": name(&id, ACCESS), "optional": true}}),
+        );
+    }
     json!({
         "automountServiceAccountToken": false,
         "enableServiceLinks": false,
@@ -109,7 +124,7 @@ fn pod(plan: &Plan<'_>, role: Role) -> Value {
             "name": role.as_str(),
             "image": image(settings, &plan.release(role)),
             "imagePullPolicy": settings.image.pull_policy,
-            "args": [role.as_str()],
+            "args": [if is_relay { "relay" } else { role.as_str() }],
             // Unlike values under `env`, these are not searched for `$(NAME)`.
             "envFrom": [{"secretRef": {"name": role.name(&id)}}],
             "env": [
@@ -133,12 +148,9 @@ fn pod(plan: &Plan<'_>, role: Role) -> Value {
                 "readOnlyRootFilesystem": true,
                 "capabilities": {"drop": ["ALL"]},
             },
-            "volumeMounts": [
-                {"name": "data", "mountPath": DATA_MOUNT},
-                {"name": "jwks", "mountPath": JWKS_FOLDER, "readOnly": true},
-            ],
+            "volumeMounts": mounts,
         }],
-        "volumes": [{"name": "jwks", "configMap": {"name": name(&id, "jwks"), "optional": true}}],
+        "volumes": volumes,
     })
 }
 

@@ -5,12 +5,14 @@ use syncline_model::Secret;
 use syncline_model::cluster::{ClusterId, ClusterSecrets};
 use syncline_model::environment::{self, Env, Site};
 
-use super::{PORT, Role};
+use super::{ACCESS, PORT, Role};
 use crate::kubernetes::Settings;
 use crate::kubernetes::crd::SyncCluster;
 use crate::kubernetes::settings::{DENIED_RANGES, Pods};
 
 pub const JWKS_FOLDER: &str = "/etc/syncline";
+/// Where a coordinator's pod has the Secret that lists its read locations.
+pub const ACCESS_FOLDER: &str = "/etc/syncline-read-locations";
 
 /// What is read from Secrets.
 pub struct Inputs {
@@ -19,6 +21,8 @@ pub struct Inputs {
     pub database: String,
     pub cluster_key: Secret,
     pub admin_password: Secret,
+    /// In a read location: the key that it shares with its home.
+    pub home_key: Option<Secret>,
     /// The variables that keep the values that they run with, because new ones failed their trial.
     pub kept: Vec<(Role, &'static str, Option<Secret>)>,
 }
@@ -54,14 +58,21 @@ impl Template {
         };
         let coordinator_url = &format!("http://{}:{PORT}", Role::Coordinator.name(id.as_str()));
         let kept = Vec::from_iter(inputs.kept.iter().filter(|kept| kept.0 == role));
-        let role = match role {
-            Role::Coordinator => environment::Role::Coordinator,
-            Role::Worker => environment::Role::Worker { coordinator_url },
+        let role = match (role, cluster.spec.home.as_ref().zip(inputs.home_key.as_ref())) {
+            (Role::Coordinator, Some((home, key))) => {
+                environment::Role::Relay { home_url: &home.url, key: key.expose() }
+            }
+            (Role::Coordinator, None) => environment::Role::Coordinator,
+            (Role::Worker, _) => environment::Role::Worker { coordinator_url },
         };
         let mut env =
             environment::environment(id, &cluster.spec.to_model(), &inputs.secrets, &site, role);
         if cluster.spec.to_model().standby {
             env.insert(environment::COORDINATOR_URL, Secret::new(coordinator_url));
+        }
+        if role == environment::Role::Coordinator && !cluster.spec.read_locations.is_empty() {
+            let path = Secret::new(format!("{ACCESS_FOLDER}/{ACCESS}"));
+            env.insert(environment::READ_LOCATIONS_FILE, path);
         }
         let denied = settings.region.as_ref().map(|region| &region.denied_ranges);
         let denied = denied.filter(|ranges| !ranges.is_empty()).map(ToString::to_string);
@@ -82,6 +93,7 @@ impl Template {
                 .map_or(json!(site.allowed_ranges), |denied| json!([site.allowed_ranges, denied])),
             cluster.metadata.generation,
         ]));
+        let chosen = inputs.home_key.iter().fold(chosen, |chosen, key| hash(&json!([chosen, key])));
         let chosen = if kept.is_empty() { chosen } else { format!("{chosen}-kept") };
         let mut pods = settings.pods.clone();
         pods.resources.retain(|size, _| size == cluster.spec.size.as_str());

@@ -10,6 +10,7 @@ fn inputs(password: &str) -> Inputs {
         database: database_mark("db.test/app"),
         cluster_key: Secret::new("key"),
         admin_password: Secret::new("admin"),
+        home_key: None,
         kept: Vec::new(),
     }
 }

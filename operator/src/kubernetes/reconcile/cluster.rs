@@ -18,7 +18,7 @@ use super::status::StatusWriter;
 use super::target::Target;
 use super::trial::TrialRunner;
 use super::write::{self, Applier};
-use super::{heal, replace};
+use super::{access, heal, replace};
 use crate::kubernetes::crd::{Pinned, SyncCluster};
 use crate::kubernetes::describe;
 use crate::kubernetes::objects::{self, FINALIZER, Kind, Plan, Role};
@@ -102,8 +102,9 @@ impl Reconciler {
         }
         write::set_finalizer(target, true).await?;
         let revoked = self.revoked(target).await?;
+        let refused = access::ensure(target, &mut self.applier, revoked.is_none()).await?;
         match &revoked {
-            None if !cluster.spec.paused => return self.serve(target).await.map(Some),
+            None if !cluster.spec.paused => return self.serve(target, refused).await.map(Some),
             Some((why, until)) if Timestamp::now() < *until => {
                 return Ok(Some(stop_serving(target, why, *until).await?));
             }
@@ -129,8 +130,13 @@ impl Reconciler {
         Ok(why.zip(until))
     }
 
-    /// Reconciles a cluster that its owner has neither paused nor deleted.
-    async fn serve(&mut self, target: Target<'_>) -> Result<Outcome, Error> {
+    /// Reconciles a cluster that its owner has neither paused nor deleted. `refused` says why one of
+    /// its read locations gets no rows.
+    async fn serve(
+        &mut self,
+        target: Target<'_>,
+        refused: Option<Error>,
+    ) -> Result<Outcome, Error> {
         if target.settings().region.as_ref().and_then(Region::exposure).is_some() {
             return Err(Error::Unusable(Region::NOT_READY.into()));
         }
@@ -181,7 +187,7 @@ impl Reconciler {
         };
         let objects = objects::build(&plan);
         let refused_object = self.applier.ensure_all(target, &objects).await?;
-        let minor_error = refused_object.or(inputs::refused_version(target, &pinned));
+        let minor_error = refused_object.or(refused).or(inputs::refused_version(target, &pinned));
         for (node, (.., pod)) in nodes.iter().zip(&pods) {
             if orders.replace.contains(&(node.role, node.ordinal)) {
                 replace::replace(target, node, pod, &plan).await?;

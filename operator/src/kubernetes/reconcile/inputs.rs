@@ -10,7 +10,7 @@ use syncline_model::cluster::{ClusterSecrets, Release};
 
 use super::outcome::Error;
 use super::target::Target;
-use crate::kubernetes::crd::{Pinned, Spec};
+use crate::kubernetes::crd::{Home, Pinned, Spec};
 use crate::kubernetes::objects::{self, INPUTS, Inputs, Kind, REVISION, Revision, Role, Template};
 use crate::kubernetes::{Settings, cluster_secrets, secret_text};
 use crate::random;
@@ -37,16 +37,29 @@ impl SecretReader {
         let mut keys = self.read(target, &name).await?.unwrap_or_default();
         let mut key = |name| keys.remove(name).unwrap_or_else(random::secret);
         let (cluster_key, admin_password) = (key("cluster_key"), key("admin_password"));
-        Ok(Inputs { secrets, database, cluster_key, admin_password, kept: Vec::new() })
+        let home = target.cluster.spec.peers().home;
+        let home_key = home.map(|home| target.context.key.to_home(target.id, &home));
+        let home_key = home_key.transpose().map_err(Error::Unusable)?;
+        Ok(Inputs { secrets, database, cluster_key, admin_password, home_key, kept: Vec::new() })
     }
 
-    /// The owner's Secret, and the hash of the database that it names.
+    /// The owner's Secret, and the hash of the database that it names. A read location's home takes
+    /// the place of a database.
     pub async fn upstream(
         &mut self,
         target: Target<'_>,
     ) -> Result<(ClusterSecrets, String), Error> {
-        let name = &target.cluster.spec.upstream_secret;
-        let secrets = cluster_secrets(self.read(target, name).await?.unwrap_or_default());
+        let name = target.cluster.spec.upstream_secret.as_deref().unwrap_or_default();
+        let values =
+            if name.is_empty() { Some(BTreeMap::new()) } else { self.read(target, name).await? };
+        if let Some(Home { peer, .. }) = &target.cluster.spec.home {
+            let missing =
+                || format!("No Secret {name} is in the namespace {}. Create it.", target.namespace);
+            let secrets = cluster_secrets(values.ok_or_else(|| Error::Unusable(missing()))?);
+            let mark = objects::database_mark(&format!("the cluster {}", peer.name));
+            return Ok((ClusterSecrets { upstream_url: None, ..secrets }, mark));
+        }
+        let secrets = cluster_secrets(values.unwrap_or_default());
         let url = secrets.upstream_url.as_ref().ok_or_else(|| {
             Error::Unusable(format!(
                 "No Secret {name} with the key upstream_url is in the namespace {}. Create it.",

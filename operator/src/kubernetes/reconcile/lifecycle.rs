@@ -18,6 +18,7 @@ use kube::runtime::events::EventType;
 use serde_json::json;
 use syncline_model::Secret;
 use syncline_model::cluster::{ClusterId, Phase};
+use syncline_model::environment::HOME_URL;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::inputs::SecretReader;
@@ -126,6 +127,10 @@ impl LifecycleDriver {
             return Some(joined.unwrap_or_else(|_| Err(teardown::leftovers(target.id, ""))));
         }
         let mut env = secret_text(record.clone());
+        // A relay has put nothing in any database.
+        if env.contains_key(HOME_URL) {
+            return Some(Ok(()));
+        }
         // The password may have changed since the coordinator last ran.
         if let Ok((secrets, database)) = secrets.upstream(target).await
             && record.annotations().get(DATABASE) == Some(&database)

@@ -1,6 +1,7 @@
 //! Makes each cluster match its `SyncCluster`. Every reconcile reads the whole intended state, so a
 //! first start, a change, drift and recovery from a crash are the same code.
 
+mod access;
 mod cluster;
 mod decide;
 mod heal;

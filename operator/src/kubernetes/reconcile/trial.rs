@@ -100,6 +100,7 @@ impl TrialRunner {
 fn tried(target: Target<'_>, role: Role) -> Vec<&'static str> {
     let nodes = if role == Role::Coordinator { Nodes::Coordinator } else { Nodes::Workers };
     let is_tried_here = |field| match target.cluster.control_generation() {
+        _ if role == Role::Coordinator && target.cluster.spec.home.is_some() => false,
         Some(_) => field == "upstream_url" && target.settings().region.is_none(),
         None => true,
     };

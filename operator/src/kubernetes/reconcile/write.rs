@@ -48,7 +48,7 @@ impl Applier {
         Ok(refused)
     }
 
-    async fn ensure(&mut self, target: Target<'_>, object: &Object) -> Result<(), Error> {
+    pub async fn ensure(&mut self, target: Target<'_>, object: &Object) -> Result<(), Error> {
         let (key, body) = ((object.kind, object.name.clone()), hash(&object.body));
         if let Some(live) = target.context.cache.get(object.kind, &object.namespace, &object.name) {
             let applied = Applied { body, result: fingerprint(object.kind, &live.metadata) };

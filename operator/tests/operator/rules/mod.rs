@@ -2,6 +2,7 @@
 
 mod healing;
 mod lifecycle;
+mod read_locations;
 mod recopy;
 mod rolling;
 mod scaling;
