@@ -120,6 +120,26 @@ describe('a read location', {concurrency: 3}, () => {
     await until('the slot to move on', async () => (await db.sql(passed)).length === 1);
   });
 
+  test('gives nobody a group that another user claimed while it was cut off', async t => {
+    const {db, app, near, far, connect} = await start(t);
+    const heal = far.wan.silence();
+    const owner = await connect(near);
+    await succeeds(owner.mutate('addTask', {id: 'mine'}));
+    const {clientGroupID} = owner.proxy.connections[0].parameters;
+    const eve = {userID: 'eve', auth: app.signIn('eve'), clientGroupID, queries: [allTasks]};
+    const stranger = await RawClient.connect(t, far.worker.url, eve);
+    await stranger.got(allTasks);
+    stranger.push([1]);
+    await hasProblem(far.relay, 'home_unreachable');
+    heal();
+    assert.equal((await stranger.first('error')).kind, 'Unauthorized');
+    assert.deepEqual(await db.runs(), ['mine']);
+    assert.deepEqual(
+      stranger.pokes.flatMap(({mutationIDs}) => Object.keys(mutationIDs)),
+      [],
+    );
+  });
+
   test('takes a client that moves across with a mutation pending, and never shows it the past', async t => {
     const {db, near, far, coordinator, connect} = await start(t);
     const client = await connect(near);

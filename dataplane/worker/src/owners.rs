@@ -12,10 +12,10 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::Shared;
-use syncline_coordinator_api::{CoordinatorHandle, GroupClaim};
+use syncline_coordinator_api::{CoordinatorHandle, GroupClaim, Terms};
 use syncline_protocol::connect::Connect;
 use syncline_protocol::down::{Error, Kind};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot, watch};
 use tokio::time::{Instant, timeout, timeout_at};
 
 use crate::clock;
@@ -48,6 +48,7 @@ pub(crate) struct Owners {
     lookups: mpsc::UnboundedSender<OwnerLookup>,
     places: Arc<Semaphore>,
     allowances: RateLimiter<Identity>,
+    terms: watch::Receiver<Terms>,
 }
 
 /// A connection's claim to a group whose owner this worker does not know.
@@ -55,7 +56,9 @@ pub(crate) struct OwnershipClaim {
     group: Arc<str>,
     claimant: String,
     answer: Shared<Answer>,
-    deadline: Instant,
+    /// The deadline for pushes. A read location has none: while it is cut off, the group may be
+    /// claimed and used elsewhere.
+    deadline: Option<Instant>,
     /// The deadline for pokes, which is set when the first of them tells of a mutation.
     read_deadline: OnceLock<Instant>,
     /// Whether Postgres was asked to store the claim, and not only who the owner is.
@@ -66,9 +69,10 @@ pub(crate) struct OwnershipClaim {
 impl Owners {
     pub fn start(coordinator: CoordinatorHandle, store: RecordStore) -> Self {
         let (lookups, queue) = mpsc::unbounded_channel();
+        let terms = coordinator.terms.clone();
         tokio::spawn(ask_in_batches(coordinator, store, queue));
         let places = Arc::new(Semaphore::new(MOST_WAITING as usize));
-        Self { lookups, places, allowances: RateLimiter::new(rate_limit::NEW_GROUPS) }
+        Self { lookups, places, allowances: RateLimiter::new(rate_limit::NEW_GROUPS), terms }
     }
 
     /// Refuses a user who is known not to own the group. Returns a claim if that is not known yet.
@@ -98,7 +102,7 @@ impl Owners {
         let is_filed = self.allowances.allows(account, std::time::Instant::now());
         Ok(Some(Arc::new(OwnershipClaim {
             answer: self.ask(group, is_filed.then_some(&claimant)).shared(),
-            deadline: Instant::now() + PATIENCE,
+            deadline: (!self.terms.borrow().is_far()).then(|| Instant::now() + PATIENCE),
             read_deadline: OnceLock::new(),
             is_filed: is_filed.into(),
             is_presumed: false.into(),
@@ -145,14 +149,18 @@ impl OwnershipClaim {
     /// Waits until it may be told of the group's mutations. After a partition the log can bring
     /// another user's before the answer comes, so this wait starts afresh.
     pub async fn granted_to_read(&self) -> Result<(), Error> {
-        self.granted_by(*self.read_deadline.get_or_init(|| Instant::now() + PATIENCE)).await
+        self.granted_by(Some(*self.read_deadline.get_or_init(|| Instant::now() + PATIENCE))).await
     }
 
-    async fn granted_by(&self, deadline: Instant) -> Result<(), Error> {
-        match timeout_at(deadline, self.answer.clone()).await {
+    async fn granted_by(&self, deadline: Option<Instant>) -> Result<(), Error> {
+        let answer = match deadline {
+            Some(deadline) => timeout_at(deadline, self.answer.clone()).await,
+            None => Ok(self.answer.clone().await),
+        };
+        match answer {
             Ok(Ok(Some(owner))) if owner != self.claimant => Err(not_the_owner()),
             Ok(Ok(_)) => Ok(()),
-            _ if self.is_presumed.load(Relaxed) => Ok(()),
+            _ if deadline.is_some() && self.is_presumed.load(Relaxed) => Ok(()),
             _ => Err(unanswered()),
         }
     }

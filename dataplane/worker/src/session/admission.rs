@@ -1,5 +1,6 @@
 //! Lets a connection in: asks the app who it is, works out what it holds, and joins its group.
 
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
@@ -57,6 +58,7 @@ pub(super) async fn admit(
     let (visit, owner) = shared.store.group(&connect.group).await;
     let pending = shared.owners.admit(&connect, app.account(), visit.as_ref(), owner).await?;
     let claim = pending.map(|pending| claim.get_or_init(|| pending));
+    session.awaits_claim.store(claim.is_some(), Relaxed);
     shared.store.put_visit(&connect.group, &Visit { user: connect.user.clone(), left_at: None });
 
     let cookie = connect.cookie.as_deref().and_then(Cookie::parse);

@@ -12,6 +12,7 @@ mod writer;
 
 use std::convert::Infallible;
 use std::pin::pin;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
@@ -124,7 +125,7 @@ async fn run(
                 };
                 let message = message.ok_or(CloseReason::Gone)?;
                 if let (Some(claim), Outgoing::Poke { poke, .. }) = (claim.get(), &message) {
-                    Box::pin(await_ownership(claim, poke)).await?;
+                    Box::pin(await_ownership(claim, &session, poke)).await?;
                 }
                 write(shared, &session, message).await?;
             }
@@ -153,11 +154,17 @@ async fn run(
 }
 
 /// Holds back a poke that tells of the group's mutations until the user is known to own the group.
-async fn await_ownership(claim: &OwnershipClaim, poke: &Poke) -> Result<(), Error> {
+async fn await_ownership(
+    claim: &OwnershipClaim,
+    session: &SessionHandle,
+    poke: &Poke,
+) -> Result<(), Error> {
     if poke.tells_of_mutations() {
-        return claim.granted_to_read().await;
+        claim.granted_to_read().await?;
+        session.awaits_claim.store(false, Relaxed);
+    } else {
+        claim.presume();
     }
-    claim.presume();
     Ok(())
 }
 

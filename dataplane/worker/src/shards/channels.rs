@@ -1,5 +1,6 @@
 //! The channels between one connection's session and its shard.
 
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock};
 use std::time::SystemTime;
 
@@ -48,6 +49,9 @@ pub(crate) struct SessionHandle {
     pub(super) id: ConnectionId,
     pub socket: Arc<Socket>,
     pub writes: Arc<WriteState>,
+    /// Whether pokes that tell of mutations must pass through the session, which holds them back
+    /// until the user is known to own the group.
+    pub awaits_claim: AtomicBool,
     /// Set once it has joined a shard.
     pub(super) assignment: OnceLock<ShardAssignment>,
     pub(super) handled: Notify,
@@ -87,9 +91,16 @@ impl SessionChannels {
     pub(super) fn new(id: ConnectionId, socket: Arc<Socket>) -> Self {
         let (frames, outgoing) = mpsc::channel(WAITING_FRAMES);
         let (asks, questions) = mpsc::unbounded_channel();
-        let (writes, assignment, handled) = Default::default();
-        let session =
-            SessionHandle { id, socket, writes, assignment, handled, outgoing: frames.downgrade() };
+        let (writes, awaits_claim, assignment, handled) = Default::default();
+        let session = SessionHandle {
+            id,
+            socket,
+            writes,
+            awaits_claim,
+            assignment,
+            handled,
+            outgoing: frames.downgrade(),
+        };
         let session = Arc::new(session);
         let peer = Peer { outgoing: frames, questions: asks, session: session.clone() };
         Self { session, peer, questions, outgoing }

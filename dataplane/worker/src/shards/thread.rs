@@ -2,6 +2,7 @@
 //! its effects. It never waits for the network.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use syncline_replica::Replica;
@@ -145,12 +146,14 @@ impl Effects<'_> {
 
     fn poke(&mut self, connection: ConnectionId, delivery: Delivery) {
         let Delivery { poke, is_update, committed_at, settles_mutation } = delivery;
+        let Some(Peer { session, .. }) = self.peers.get(&connection) else { return };
+        let is_held = session.awaits_claim.load(Relaxed) && poke.tells_of_mutations();
         // Any other poke must keep its place among the session's frames, or wait for its greeting.
-        if !is_update || settles_mutation || !BatchWriter::accepts(&poke) {
+        if !is_update || settles_mutation || is_held || !BatchWriter::accepts(&poke) {
             let poke = Box::new(poke);
             self.send(connection, Outgoing::Poke { poke, committed_at, settles_mutation });
-        } else if let Some(peer) = self.peers.get(&connection) {
-            self.batch_writer.push(peer.session.clone(), poke, committed_at);
+        } else {
+            self.batch_writer.push(session.clone(), poke, committed_at);
         }
     }
 
