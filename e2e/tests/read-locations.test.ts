@@ -1,6 +1,6 @@
 // A cluster with workers in a second location, 40 ms away each way, as plain processes.
 import assert from 'node:assert/strict';
-import {readdirSync} from 'node:fs';
+import {readdirSync, writeFileSync} from 'node:fs';
 import {join} from 'node:path';
 import {describe, test} from 'node:test';
 import {startCluster, startPairedCluster} from '../harness/cluster.ts';
@@ -23,8 +23,11 @@ import {
   succeeds,
   until,
 } from '../harness/index.ts';
+import {expectErrors} from '../harness/logs.ts';
 import {read} from '../harness/reads.ts';
 import {recordIsStored} from '../harness/records.ts';
+import {temporaryFolder} from '../harness/scope.ts';
+import {behindTls, selfSigned} from '../harness/tls.ts';
 
 const SQL = `insert into tasks (id) values ('a'), ('b'), ('c')`;
 /** Rows whose text repeats, and is different in each. */
@@ -233,6 +236,23 @@ describe('a read location', {concurrency: 3}, () => {
     await shows(tasks, ['a', 'b', 'c', 'marker']);
   });
 
+  test('reaches its home at an https address that it trusts', async t => {
+    const {far, connect} = await start(t);
+    const front = await behindTls(t, far.wan.url, selfSigned('-addext', 'basicConstraints=CA:FALSE'));
+    const client = await connect(far.worker);
+    expectErrors(t, /failed to verify TLS certificate/);
+    far.relay.env.SYNCLINE_HOME_URL = `${front.url}/shop/`;
+    await far.relay.restart();
+    await hasProblem(far.relay, 'home_unreachable');
+    assert.match(far.relay.log, /certificate/);
+
+    far.relay.env.SSL_CERT_FILE = join(temporaryFolder(t), 'ca.pem');
+    writeFileSync(far.relay.env.SSL_CERT_FILE, front.first.cert);
+    await far.relay.restart();
+    await succeeds(client.mutate('addTask', {id: 'secure'}));
+    assert.equal(far.relay.log.match(/downloading a snapshot/g)?.length, 1);
+  });
+
   test('follows a standby that takes over, and a coordinator that starts a new epoch', async t => {
     const {db, far, coordinator: pair, connect} = await start(t, {begin: startPairedCluster});
     const client = await connect(far.worker);
@@ -260,13 +280,14 @@ describe('a read location', {concurrency: 3}, () => {
       insert into tasks (id, project, rank, title) select n, 'q', n, md5(n::text) from generate_series(1, 6000) n;
       insert into tasks (id, project) values ('secret', 'p')`;
     const env = {ZERO_AUTH_REVALIDATE_INTERVAL_SECONDS: '1', ZERO_AUTH_RETRANSFORM_INTERVAL_SECONDS: '1'};
-    const {db, app, far, connect} = await start(t, {sql, env});
+    const {db, app, near, far, connect} = await start(t, {sql, env});
     const client = await connect(far.worker);
     const mine = await client.load(myTasks);
     assert.deepEqual(ids(mine.rows), ['secret']);
     await client.load(query(zql => zql.tasks.where('project', 'q').where('title', 'ILIKE', '%unusual%').limit(5)));
     const listed = () => db.sql(`select from zero_0.syncline_indexes where definition like '%"searched":["title"]%'`);
     await until('the index to be reported', async () => (await listed()).length === 1);
+    await until('a worker at home, which has no client, to build it', () => near.log.includes('built an index'));
 
     await db.sql(`alter table members alter role type varchar(20); delete from members`);
     await shows(mine, []);

@@ -97,6 +97,8 @@ impl Shared {
         let shared = Self::new(address, self.workload, self.compression);
         shared.schema.lock().clone_from(&self.schema.lock());
         shared.ids.store(self.ids.load(Relaxed), Relaxed);
+        // The marks of earlier writes are still in the rows, so the numbering goes on.
+        (0..self.deliveries.next()).for_each(|_| shared.deliveries.expect(0));
         shared
     }
 

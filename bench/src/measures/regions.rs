@@ -48,7 +48,8 @@ pub async fn measure(run: Run<'_>) -> Result<()> {
     let relay = add_node(stage, "relay", "relay", &[&own[..], &link].concat())?;
     let far = add_worker(stage, "far", relay, &own).await?;
     let on_disk = disk_bytes(&run.rig.stage_dir().join("relay")) as f64;
-    run.record(Figure::LocationSnapshot.is(line.bytes() / on_disk))?;
+    run.record(Figure::LocationSnapshot.is(line.bytes()).case("between locations"))?;
+    run.record(Figure::LocationSnapshot.is(on_disk).case("on the relay's disk"))?;
 
     first_loads(stage, [near, far]).await?;
     let near_delay = deliver(stage, near, 1, &line).await?.0;

@@ -307,7 +307,7 @@ impl Figure {
             }
             Self::LocationBytes => ("Bytes between locations for a write", Bytes, None),
             Self::LocationClientBytes => ("Bytes between locations for a new client", Bytes, None),
-            Self::LocationSnapshot => ("Bytes of the snapshot, against its disk", Times, None),
+            Self::LocationSnapshot => ("The first snapshot", Bytes, None),
 
             Self::MutationRate => ("Mutations a second", Count, None),
             Self::MutationRoundTrip => ("Round trip, median", Seconds, None),
