@@ -34,6 +34,9 @@ const SQL = `insert into tasks (id) values ('a'), ('b'), ('c')`;
 const notes = (from: number, to: number) => `
   insert into comments (id, body) select n, repeat(md5(n::text), 30) from generate_series(${from}, ${to}) n;`;
 
+const search = (text: string) =>
+  query(zql => zql.tasks.where('project', 'q').where('title', 'ILIKE', `%${text}%`).limit(5));
+
 const serving = async worker => (await worker.status()).serving;
 const problems = async relay => (await relay.status()).replication.problems.map(({code}) => code);
 const hasProblem = (relay, code) => eventually(async () => assert.deepEqual(await problems(relay), [code]));
@@ -277,17 +280,19 @@ describe('a read location', {concurrency: 3}, () => {
 
   test('shares its indexes, follows migrations and revocations, and counts its usage', async t => {
     const sql = `insert into members values ('p', 'ada');
-      insert into tasks (id, project, rank, title) select n, 'q', n, md5(n::text) from generate_series(1, 6000) n;
+      insert into tasks (id, project, rank, title) select n, 'q', n, 'Task ' || n from generate_series(1, 6000) n;
       insert into tasks (id, project) values ('secret', 'p')`;
     const env = {ZERO_AUTH_REVALIDATE_INTERVAL_SECONDS: '1', ZERO_AUTH_RETRANSFORM_INTERVAL_SECONDS: '1'};
     const {db, app, near, far, connect} = await start(t, {sql, env});
     const client = await connect(far.worker);
     const mine = await client.load(myTasks);
     assert.deepEqual(ids(mine.rows), ['secret']);
-    await client.load(query(zql => zql.tasks.where('project', 'q').where('title', 'ILIKE', '%unusual%').limit(5)));
+    await client.load(search('unusual'));
     const listed = () => db.sql(`select from zero_0.syncline_indexes where definition like '%"searched":["title"]%'`);
     await until('the index to be reported', async () => (await listed()).length === 1);
-    await until('a worker at home, which has no client, to build it', () => near.log.includes('built an index'));
+    // This search ends within its first page, so it would never earn the index itself.
+    await (await connect(near)).load(search('task'));
+    await eventually(async () => assert.match(await ask(near, '/insights'), /the text of title/));
 
     await db.sql(`alter table members alter role type varchar(20); delete from members`);
     await shows(mine, []);
