@@ -6,22 +6,21 @@ use std::time::Duration;
 use axum::body::Body;
 use axum::extract::Request;
 use axum::http::header::{
-    CONNECTION, CONTENT_LENGTH, EXPECT, HOST, SEC_WEBSOCKET_KEY, SEC_WEBSOCKET_VERSION,
+    CONNECTION, CONTENT_LENGTH, EXPECT, SEC_WEBSOCKET_KEY, SEC_WEBSOCKET_VERSION,
     TRANSFER_ENCODING, UPGRADE,
 };
 use axum::http::{HeaderMap, HeaderValue, Method, StatusCode, Uri};
 use axum::response::Response;
+use hyper::client::conn::http1::{self, SendRequest};
 use hyper::upgrade::Upgraded;
 use hyper_util::rt::TokioIo;
 use syncline_model::cluster::ClusterId;
-use syncline_model::routing::{
-    ANNOUNCEMENT_HEADER, Announcement, CLUSTER_HEADER, Routes, WorkerAddress,
-};
+use syncline_model::routing::{CLUSTER_HEADER, Routes, WorkerAddress};
 use syncline_server::Stream;
 use syncline_socket::Compression;
 use tokio::net::TcpStream;
 use tokio::sync::watch;
-use tokio::time::{Instant, sleep_until, timeout, timeout_at};
+use tokio::time::{Instant, sleep_until, timeout_at};
 
 use crate::mux::Seat;
 use crate::{Gateway, rendezvous};
@@ -201,8 +200,7 @@ pub async fn call(
     worker: &WorkerAddress,
     mut request: Request,
 ) -> Result<Response, axum::BoxError> {
-    let name = worker.fingerprint.as_deref().unwrap_or(cluster.as_str());
-    request.headers_mut().insert(CLUSTER_HEADER, name.try_into()?);
+    name_cluster(&mut request, cluster, worker)?;
     let reply = send(&worker.address, request).await?;
     if reply.status() == StatusCode::MISDIRECTED_REQUEST {
         return Err(Misdirected.into());
@@ -210,29 +208,25 @@ pub async fn call(
     Ok(reply)
 }
 
+pub fn name_cluster(
+    request: &mut Request,
+    cluster: &ClusterId,
+    worker: &WorkerAddress,
+) -> Result<(), axum::BoxError> {
+    let name = worker.fingerprint.as_deref().unwrap_or(cluster.as_str());
+    request.headers_mut().insert(CLUSTER_HEADER, name.try_into()?);
+    Ok(())
+}
+
 pub async fn send(address: &str, request: Request) -> Result<Response, axum::BoxError> {
-    let stream = TcpStream::connect(address).await?;
-    stream.set_nodelay(true)?;
-    let (mut sender, connection) =
-        hyper::client::conn::http1::handshake(TokioIo::new(Stream::Left(stream))).await?;
-    tokio::spawn(connection.with_upgrades());
+    let mut sender = open(address).await?;
     Ok(sender.send_request(request).await?.map(Body::new))
 }
 
-/// Asks a worker whether it is ready. If so, returns `Some` with its announcement, which older
-/// releases lack. Without a cluster, any cluster's worker answers, which is how one learns whose it
-/// is.
-pub async fn probe(
-    cluster: Option<&ClusterId>,
-    worker: &WorkerAddress,
-    limit: Duration,
-) -> Option<Option<Announcement>> {
-    let request = Request::get("/readyz").header(HOST, &worker.address).body(Body::empty()).ok()?;
-    let reply = match cluster {
-        Some(cluster) => timeout(limit, call(cluster, worker, request)).await,
-        None => timeout(limit, send(&worker.address, request)).await,
-    };
-    let reply = reply.ok()?.ok().filter(|reply| reply.status().is_success())?;
-    let announcement = reply.headers().get(ANNOUNCEMENT_HEADER);
-    Some(announcement.and_then(|json| serde_json::from_slice(json.as_bytes()).ok()))
+pub async fn open(address: &str) -> Result<SendRequest<Body>, axum::BoxError> {
+    let stream = TcpStream::connect(address).await?;
+    stream.set_nodelay(true)?;
+    let (sender, connection) = http1::handshake(TokioIo::new(Stream::Left(stream))).await?;
+    tokio::spawn(connection.with_upgrades());
+    Ok(sender)
 }

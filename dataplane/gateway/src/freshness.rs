@@ -15,7 +15,8 @@ use syncline_model::routing::{Freshness, Routes, WorkerAddress};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 
-use crate::{dial, handover};
+use crate::handover;
+use crate::probe::Prober;
 
 const INTERVAL: Duration = Duration::from_secs(1);
 const PROBE_TIMEOUT: Duration = Duration::from_secs(2);
@@ -81,10 +82,13 @@ impl FreshnessMonitor {
 }
 
 async fn keep_comparing(workers: Weak<Workers>, routes: watch::Receiver<Routes>, grace: Duration) {
+    let prober = Prober::default();
     while let Some(workers) = workers.upgrade() {
+        prober.sweep();
         let clusters = to_compare(&routes.borrow(), &workers);
-        let compare =
-            |(cluster, ready, unrouted)| compare(&workers, cluster, ready, unrouted, grace);
+        let compare = |(cluster, ready, unrouted)| {
+            compare(&workers, &prober, cluster, ready, unrouted, grace)
+        };
         stream::iter(clusters).for_each_concurrent(CLUSTERS_AT_ONCE, compare).await;
         sleep(INTERVAL).await;
     }
@@ -119,13 +123,14 @@ fn to_compare(
 
 async fn compare(
     workers: &Workers,
+    prober: &Prober,
     cluster: ClusterId,
     ready: Vec<WorkerAddress>,
     unrouted: Vec<WorkerAddress>,
     grace: Duration,
 ) {
     let asked = || ready.iter().chain(&unrouted);
-    let probes = asked().map(|worker| dial::probe(Some(&cluster), worker, PROBE_TIMEOUT));
+    let probes = asked().map(|worker| prober.probe(Some(&cluster), worker, PROBE_TIMEOUT));
     let answers: Vec<_> = join_all(probes).await.into_iter().map(|it| it??.freshness).collect();
     let peers = || answers[..ready.len()].iter().flatten();
 

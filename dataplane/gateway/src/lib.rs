@@ -12,6 +12,7 @@ mod handover;
 mod metrics;
 mod mux;
 mod ownership;
+mod probe;
 mod relays;
 mod rendezvous;
 mod requests;

@@ -21,6 +21,7 @@ use tokio::time::timeout;
 
 use crate::admission::Admission;
 use crate::dial::{self, Misdirected, WorkerSearch};
+use crate::probe::Prober;
 use crate::{Gateway, UNKNOWN};
 
 pub const ROOTS: [&str; 2] = ["q", "admin"];
@@ -91,9 +92,10 @@ async fn send(
 ) -> Result<(Response, WorkerAddress), Refusal> {
     let limit = gateway.config.worker_timeout;
     let mut search = WorkerSearch::new(gateway, cluster, turn);
+    let prober = Prober::default();
     let repeatable = head.method.is_safe() && body.is_end_stream();
     while let Ok(worker) = search.next().await {
-        let probe = || dial::probe(Some(cluster), &worker, limit);
+        let probe = || prober.probe(Some(cluster), &worker, limit);
         if repeatable {
             let call =
                 dial::call(cluster, &worker, Request::from_parts(head.clone(), Body::empty()));

@@ -11,9 +11,12 @@ use syncline_model::routing::{Identity, Route, Routes, WorkerAddress};
 use tokio::sync::watch;
 
 use crate::ownership::Pins;
-use crate::{dial, table};
+use crate::probe::Prober;
+use crate::table;
 
 const INTERVAL: Duration = Duration::from_millis(500);
+/// How often a ready worker is asked. One that stops being ready refuses clients meanwhile.
+const READY_INTERVAL: Duration = Duration::from_secs(2);
 const PROBE_TIMEOUT: Duration = Duration::from_secs(2);
 
 #[derive(Debug, PartialEq, thiserror::Error)]
@@ -26,14 +29,14 @@ pub struct Error {
 /// The file's routes, less the workers that are not ready or are another cluster's, kept current
 /// while anyone listens. A faulty edit is logged and the last good routes stay.
 pub async fn follow(path: PathBuf) -> Result<watch::Receiver<Routes>, Error> {
-    let mut listed = read(&path).await?;
-    let mut health = HealthCheck::default();
+    let mut listed = read(&path)?;
+    let mut health = HealthCheck::new();
     let (sender, routes) = watch::channel(health.usable(&listed).await);
     tokio::spawn(async move {
         let mut fault = None;
         while !sender.is_closed() {
             tokio::time::sleep(INTERVAL).await;
-            match read(&path).await {
+            match read(&path) {
                 Ok(routes) => (listed, fault) = (routes, None),
                 Err(error) if fault.as_ref() == Some(&error) => {}
                 Err(error) => {
@@ -48,8 +51,9 @@ pub async fn follow(path: PathBuf) -> Result<watch::Receiver<Routes>, Error> {
     Ok(routes)
 }
 
-async fn read(path: &Path) -> Result<Routes, Error> {
-    let text = tokio::fs::read_to_string(path).await.map_err(|error| error.to_string());
+/// It blocks, since waking another thread costs many times more than reading a cached file.
+fn read(path: &Path) -> Result<Routes, Error> {
+    let text = std::fs::read_to_string(path).map_err(|error| error.to_string());
     text.and_then(|text| parse(&text)).map_err(|cause| Error { path: path.into(), cause })
 }
 
@@ -79,16 +83,23 @@ fn parse(text: &str) -> Result<Routes, String> {
 }
 
 /// Finds out which of the listed workers can be used.
-#[derive(Default)]
 struct HealthCheck {
+    prober: Prober,
     pins: Pins,
     /// The workers that were refused last time, and have been logged.
     refused: HashSet<(ClusterId, WorkerAddress)>,
 }
 
 impl HealthCheck {
+    fn new() -> Self {
+        let prober = Prober::remembering(READY_INTERVAL);
+        Self { prober, pins: Pins::default(), refused: HashSet::new() }
+    }
+
     async fn usable(&mut self, listed: &Routes) -> Routes {
-        let ready = join_all(listed.values().map(ready_workers)).await;
+        self.prober.sweep();
+        let prober = &self.prober;
+        let ready = join_all(listed.values().map(|route| ready_workers(prober, route))).await;
         let found = listed.keys().zip(&ready).map(|(name, workers)| {
             (name, workers.iter().filter_map(|(_, identity)| identity.as_ref()).collect())
         });
@@ -122,8 +133,8 @@ impl HealthCheck {
 }
 
 /// A route's ready workers, each with its identity unless its release gives none.
-async fn ready_workers(route: &Route) -> Vec<(WorkerAddress, Option<Identity>)> {
-    let probes = route.workers.iter().map(|worker| dial::probe(None, worker, PROBE_TIMEOUT));
+async fn ready_workers(prober: &Prober, route: &Route) -> Vec<(WorkerAddress, Option<Identity>)> {
+    let probes = route.workers.iter().map(|worker| prober.probe(None, worker, PROBE_TIMEOUT));
     let answers = route.workers.iter().zip(join_all(probes).await);
     answers.filter_map(|(worker, it)| Some((worker.clone(), it?.map(|it| it.identity)))).collect()
 }
