@@ -100,7 +100,7 @@ impl Expressions<'_> {
         let ty = match (pick(self.random, self.scope).ty, self.random.random_range(0..6)) {
             (Int, 0) => Big,
             (Int | Big, 1) => Numeric,
-            (Json, 0..4) | (Int | Bool, 2) => Text,
+            (Json, 0..=4) | (Int | Bool, 2) => Text,
             (_, 5) => Bool,
             (ty, _) => ty,
         };
