@@ -265,7 +265,8 @@ describe('views', SIDE_BY_SIDE, () => {
     const above = await client.load(query(zql => zql.above));
     await shows(above, ['a', 'c']);
     await db.sql(`create or replace view clock as ${refused.clock[2]}`);
-    assert.match(await failure(above), /now/);
+    await inState(engine, 'above', 'refused');
+    assert.match(await failure(client.watch(query(zql => zql.above.limit(1)))), /now/);
     await shows(await client.load(allTasks), ['a', 'b', 'c']);
   });
 

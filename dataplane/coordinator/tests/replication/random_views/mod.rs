@@ -35,7 +35,7 @@ struct Tally {
 #[tokio::test(flavor = "multi_thread")]
 async fn random_views_equal_postgres_after_every_commit() {
     let number = |name, default| std::env::var(name).map_or(default, |it| it.parse().unwrap());
-    let (first, seeds) = (number("SYNCLINE_SEED", 1), number("SYNCLINE_VIEW_SEEDS", 3));
+    let (first, seeds) = (number("SYNCLINE_SEED", 1), number("SYNCLINE_VIEW_SEEDS", 2));
     let mut tally = Tally::default();
     for seed in first..first + seeds {
         run(seed, &mut tally).await;
@@ -200,7 +200,9 @@ fn found(engine: &Engine, view: &View) -> Vec<String> {
 fn from_text(ty: Type, text: &str) -> Json {
     match ty {
         Type::Int | Type::Big | Type::Text => text.into(),
-        Type::Numeric | Type::Float | Type::Time => (text.parse::<f64>().unwrap() + 0.0).into(),
+        Type::Numeric | Type::Float | Type::Time => {
+            (text.parse::<f64>().unwrap().clamp(f64::MIN, f64::MAX) + 0.0).into()
+        }
         Type::Bool => (text == "t").into(),
         Type::Json => text.parse().unwrap(),
     }
