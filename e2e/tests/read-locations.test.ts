@@ -85,6 +85,7 @@ describe('a read location', {concurrency: 3}, () => {
     far.worker.url = await far.worker.spawn().address();
     await eventually(async () => assert.match(String((await serving(far.worker)).stale_reason), /relay/));
     assert.equal(await isReady(far.worker), false);
+    await until('home to count it as gone', async () => !(await coordinator.status()).read_locations[0].connected);
 
     heal();
     await succeeds(pending);

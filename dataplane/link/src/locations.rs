@@ -16,6 +16,8 @@ use crate::{Traffic, tls};
 const LONGEST_NAME: usize = 63;
 /// Anyone who reaches the gateway can test guesses at a key offline.
 const SHORTEST_KEY: usize = 32;
+/// A partition closes no connection, so a relay that is silent for this long counts as gone.
+const SILENCE: Duration = Duration::from_secs(10);
 
 /// A location's name and key, which is written `name=key`.
 #[derive(Clone, PartialEq, Eq)]
@@ -100,6 +102,8 @@ pub(crate) struct Location {
 #[derive(Default)]
 struct Progress {
     streams: usize,
+    /// When the relay was sent the oldest heartbeat that it has not answered.
+    asked_at: Option<Instant>,
     /// An end of the log that the relay has yet to confirm, and since when it has owed an answer.
     awaited: Option<(Mark, Instant)>,
     /// How long its last confirmation took.
@@ -119,7 +123,8 @@ impl Location {
 
     /// Counts the location as connected until the result is dropped.
     pub fn connected(&self) -> impl Drop {
-        self.progress.lock().streams += 1;
+        let mut progress = self.progress.lock();
+        (progress.streams, progress.asked_at) = (progress.streams + 1, None);
         scopeguard::guard((), |()| {
             let mut progress = self.progress.lock();
             progress.streams -= 1;
@@ -134,12 +139,14 @@ impl Location {
     /// Notes that the relay was told where the log ends. Returns its last measured lag.
     pub fn announce(&self, end: Mark) -> Option<Duration> {
         let mut progress = self.progress.lock();
+        progress.asked_at.get_or_insert_with(Instant::now);
         progress.awaited.get_or_insert_with(|| (end, Instant::now()));
         progress.lag
     }
 
     pub fn hear(&self, reached: Mark) {
         let mut progress = self.progress.lock();
+        progress.asked_at = None;
         if let Some((end, since)) = progress.awaited.take_if(|(end, _)| reached.covers(*end)) {
             progress.lag = (end != Mark::default()).then(|| since.elapsed());
         }
@@ -150,7 +157,8 @@ impl Location {
         let lag = progress.lag.max(progress.awaited.map(|(_, since)| since.elapsed()));
         ReadLocationLink {
             name: self.listing.name.clone(),
-            connected: progress.streams > 0,
+            connected: progress.streams > 0
+                && progress.asked_at.is_none_or(|at| at.elapsed() < SILENCE),
             lag_ms: lag.map(|lag| lag.as_millis() as u64),
             sent_bytes: self.traffic.sent(),
             received_bytes: self.traffic.received(),
