@@ -131,6 +131,9 @@ async fn a_view_fails_for_as_long_as_postgres_would_raise() {
         ("s::real", "1e-50"),
         ("s::boolean", "o"),
         ("s::numeric::bigint", "NaN"),
+        // Postgres reads these since version 16.
+        ("s::bigint", "1_000"),
+        ("s::numeric", "-0b101"),
     ];
     let mut config = database.config();
     for (n, (expression, _)) in cases.iter().enumerate() {
@@ -274,6 +277,47 @@ async fn a_recursion_that_never_ends_fails_alone_and_recovers() {
     engine.assert_equals(&database, &["edges"]).await;
     in_state(&engine, "depths", ViewState::Live).await;
     engine.assert_equals(&database, &["depths"]).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_large_view_is_verified_by_its_keys_a_part_at_a_time() {
+    let database = Database::new(
+        "CREATE TABLE events (id int PRIMARY KEY, at timestamptz NOT NULL, rate real NOT NULL);
+         INSERT INTO events SELECT n, to_timestamp(n * 3601.5), n / 10.0 FROM generate_series(1, 1200) n;
+         CREATE VIEW hours AS SELECT at, rate, count(*) FROM events GROUP BY at, rate",
+    )
+    .await;
+    let config = Config {
+        verify_interval: Duration::from_millis(50),
+        verify_rows_per_second: 100_000,
+        ..with_views(&database, &["hours"])
+    };
+    let engine = Engine::synced(config).await;
+    let mut verified_at = None;
+    for _ in 0..3 {
+        let status = engine.status_when(|status| status.views[0].verified_at > verified_at).await;
+        assert_eq!((status.views[0].rows, status.counters.verification_differences), (1200, 0));
+        verified_at = status.views[0].verified_at;
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_write_that_changes_too_much_of_a_view_does_not_hold_up_the_stream() {
+    let database = Database::new(
+        "CREATE TABLE points (id int PRIMARY KEY, x int NOT NULL);
+         INSERT INTO points SELECT n, n FROM generate_series(1, 3) n;
+         CREATE VIEW pairs AS SELECT a.id FROM points a JOIN points b ON a.x = b.x AND a.id + b.id < 0 GROUP BY a.id",
+    )
+    .await;
+    let engine = Engine::synced(with_views(&database, &["pairs"])).await;
+    let before = engine.table_id("pairs");
+    database.run("INSERT INTO points SELECT n, 0 FROM generate_series(4, 1100) n").await;
+    engine.handle.refresh().await.unwrap();
+    assert_eq!(engine.rows("points").len(), 1100);
+    assert_ne!(engine.table_id("pairs"), before);
+    database.run("DELETE FROM points WHERE id > 3; INSERT INTO points VALUES (-9, 1)").await;
+    in_state(&engine, "pairs", ViewState::Live).await;
+    engine.assert_equals(&database, &["pairs"]).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -131,6 +131,9 @@ fn the_log_is_kept_only_for_followers_and_only_up_to_its_size() {
 fn a_standby_keeps_the_meta_and_a_log_that_others_can_follow() {
     let chat = Chat::new(10, Options::default());
     chat.commit(|tx| ["a", "b/1", "b/2"].into_iter().for_each(|it| tx.set_meta(it, b"1").unwrap()));
+    chat.commit(|tx| {
+        [[1], [2]].iter().for_each(|key| tx.set_entry(key, Some(&b"old"[..])).unwrap())
+    });
     let (worker, _folder) = follower_of(&chat.replica, Options::default());
     let folder = tempfile::tempdir().unwrap();
     let mut snapshot = chat.replica.snapshot_for_standby().unwrap();
@@ -145,6 +148,8 @@ fn a_standby_keeps_the_meta_and_a_log_that_others_can_follow() {
         tx.take_meta("a").unwrap();
         tx.delete_meta_under("b/").unwrap();
         tx.set_meta("c", &vec![7; 300_000]).unwrap();
+        tx.set_entry(&[1], None).unwrap();
+        tx.set_entry(&[3], Some(&b"new"[..])).unwrap();
     });
     let head = chat.put([0, 0, 99]);
     fixture::follow(&chat.replica, &standby);
@@ -153,6 +158,10 @@ fn a_standby_keeps_the_meta_and_a_log_that_others_can_follow() {
     assert_eq!(worker.position(), chat.replica.position());
     assert!(fixture::rows_at(&worker, head) == fixture::rows_at(&chat.replica, head));
     assert!(worker.meta_under("").unwrap().is_empty());
+    let [kept, none] =
+        [&standby, &worker].map(|it| it.begin().unwrap().entries(&[0], &[9], 9).unwrap());
+    assert_eq!(kept, [(vec![2], b"old".to_vec()), (vec![3], b"new".to_vec())]);
+    assert!(none.is_empty());
 }
 
 #[test]

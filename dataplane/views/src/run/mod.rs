@@ -11,8 +11,6 @@ mod aggregate;
 mod join;
 mod recursion;
 mod state;
-#[cfg(test)]
-mod tests;
 
 use std::collections::BTreeMap;
 

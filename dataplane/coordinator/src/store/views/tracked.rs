@@ -221,6 +221,10 @@ impl TrackedView {
         };
         let outcome = work();
         self.computing += started.elapsed();
+        if self.computation.as_ref().is_some_and(|computation| computation.is_whole) {
+            let ms = self.computing.as_millis() as u64;
+            tracing::info!(view = self.name, ms, "computed a view");
+        }
         self.conclude(tx, outcome, limits)
     }
 

@@ -2,8 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Entry, Halt, Host, Run, Tally, TextRow};
-use crate::{Collation, ColumnSchema, Datum, Plan, RelationSchema, Schema, Type, compile};
+use syncline_views::{
+    Collation, ColumnSchema, Datum, Entry, Halt, Host, Plan, RelationSchema, Run, Schema, Tally,
+    TextRow, Type, compile,
+};
 
 #[derive(Default)]
 struct Memory {
