@@ -94,7 +94,10 @@ async fn restart(stage: &mut Stage<'_>, summary: Summary) -> Result<f64> {
     stage.crowd.server.processes.clear();
     let (began, settings) = (Instant::now(), [("SYNCLINE_VIEWS", summary.views())]);
     let server = Server::start(&stage.run, &stage.upstream_url, &settings).await?;
+    let earlier = stage.deliveries().next();
     stage.crowd = Crowd::new(server, Workload::Orders(summary), stage.run.rig.options.compression);
+    // The rows of earlier writes keep their marks.
+    (0..earlier).for_each(|_| stage.deliveries().expect(0));
     connect(stage, summary).await?;
     let took = began.elapsed().as_secs_f64();
     stage.await_background_work().await?;
