@@ -129,6 +129,25 @@ describe('a coordinator', {concurrency: 3}, () => {
     assert.equal(body.changes.length, 1);
   });
 
+  test('leaves its standby the state of views, so that none is computed again', async t => {
+    const view = `create view pairs as select a.id, count(*)::int as later, max(length(b.id)) as longest
+      from tasks a join tasks b on a.done is not distinct from b.done and a.id <> b.id group by a.id`;
+    const {db, pair, workers, write} = await start(t, {sql: `${sql}; ${view}`, env: {SYNCLINE_VIEWS: 'pairs'}});
+    const {active, standby} = await pair.settled();
+    await until('the view to be live', async () => (await replication(active)).views[0]?.state === 'live');
+    await succeeds(write());
+    await active.stop('SIGKILL');
+    await succeeds(write());
+    await db.sql(`delete from tasks where id like 'write-%'`);
+    await eventually(async () => {
+      const {body} = await readHistory(workers[0].url, {kind: 'row', table: 'pairs', key: 'a'});
+      assert.deepEqual(body.rows, await db.sql(`select * from pairs where id = 'a'`));
+      assert.ok(body.changes.length >= 3);
+    });
+    const computed = [active, standby].map(node => node.process.output.includes('computed a view'));
+    assert.deepEqual(computed, [true, false]);
+  });
+
   test('goes on without its standby, which then does not take over', async t => {
     const {pair, write, isUnharmed} = await start(t);
     for (const harm of [HARMS.killed, HARMS.frozen]) {
