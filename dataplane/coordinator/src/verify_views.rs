@@ -24,7 +24,7 @@ use crate::session::Session;
 use crate::store::views::verifying::{self, Sample};
 use crate::verify::{MAX_ROUND_PAUSE, pace};
 
-/// How long Postgres may work on one read.
+/// How long Postgres may work on one read, and after how much work a view's turn ends.
 const TIME_LIMIT: Duration = Duration::from_secs(10);
 const CONFIRMATIONS: usize = 3;
 
@@ -37,6 +37,7 @@ pub async fn run(session: &Session) -> Infallible {
     let mut tried = HashMap::<String, Instant>::new();
     loop {
         sleep(config.verify_interval.min(MAX_ROUND_PAUSE)).await;
+        session.context.report.clear(Topic::ViewVerification);
         for view in session.writer.call(|store| Ok(store.views())).await {
             let (name, verified_at) = (view.status.name, view.status.verified_at);
             let age = verified_at.map(|at| Timestamp::now().duration_since(at).unsigned_abs());
@@ -53,54 +54,74 @@ pub async fn run(session: &Session) -> Infallible {
     }
 }
 
+/// Verifies one sample after another, until the view ends or Postgres has had its time.
 async fn verify(session: &Session, name: &str) -> Result<(), Interruption> {
     let client = connect(&session.context.config.upstream).await?;
     let limit = format!("SET statement_timeout = {}", TIME_LIMIT.as_millis());
     client.batch_execute(&limit).await.map_err(syncline_upstream::Error::from)?;
-    let (mut sample, mut differing) = compare(session, &client, name).await?;
-    for _ in 1..CONFIRMATIONS {
-        if !differing.is_empty() {
-            let (again, keys) = compare(session, &client, name).await?;
-            (sample, differing) = (again, &differing & &keys);
-        }
-    }
-    let (view, count) = (name.to_owned(), differing.len() as u64);
-    let recorded =
-        session.writer.call(move |store| verifying::end(store, &view, sample, count == 0));
-    if recorded.await && count > 0 {
-        let report = &session.context.report;
-        report.update(|status| status.counters.verification_differences += count);
-        let message = format!(
-            "at least {count} rows of the view {name} differed from Postgres; it is computed again"
-        );
-        report.raise(Topic::ViewVerification, [notice("verification_failed", message, None)]);
-    }
+    let mut round = Round { session, client, name, spent: Duration::ZERO };
+    while round.verify_sample().await? && round.spent < TIME_LIMIT {}
     Ok(())
 }
 
-/// Compares a sample, and returns it with the keys of the rows that differ.
-async fn compare(
-    session: &Session,
-    client: &Client,
-    name: &str,
-) -> Result<(Sample, BTreeSet<Row>), Interruption> {
-    let before = sample(session, name).await?;
-    let theirs = yield_to_ddl(session, client, read(client, &before)).await?;
-    // A new definition explains any difference.
-    session.catalog.survey().await?;
-    session.catch_up().await?;
-    let after = sample(session, name).await?;
-    if after.output != before.output {
-        return Err(Interruption::Changed);
+/// One view's turn.
+struct Round<'a> {
+    session: &'a Session,
+    client: Client,
+    name: &'a str,
+    /// How long Postgres has worked so far.
+    spent: Duration,
+}
+
+impl Round<'_> {
+    /// Returns whether there is a further sample.
+    async fn verify_sample(&mut self) -> Result<bool, Interruption> {
+        let (mut sample, mut differing) = self.compare().await?;
+        for _ in 1..CONFIRMATIONS {
+            if !differing.is_empty() {
+                let (again, keys) = self.compare().await?;
+                (sample, differing) = (again, &differing & &keys);
+            }
+        }
+        let (session, name) = (self.session, self.name);
+        let (view, count, has_more) =
+            (name.to_owned(), differing.len() as u64, sample.last.is_some());
+        let recorded =
+            session.writer.call(move |store| verifying::end(store, &view, sample, count == 0));
+        if recorded.await && count > 0 {
+            let report = &session.context.report;
+            report.update(|status| status.counters.verification_differences += count);
+            let message = format!(
+                "at least {count} rows of the view {name} differed from Postgres; it is computed again"
+            );
+            report.raise(Topic::ViewVerification, [notice("verification_failed", message, None)]);
+        }
+        Ok(has_more && count == 0)
     }
-    let [ours, later, theirs] =
-        [&before.rows, &after.rows, &theirs].map(|rows| by_key(&before.layout, rows));
-    let differs =
-        |key: &&Row| ours.get(*key) == later.get(*key) && ours.get(*key) != theirs.get(*key);
-    let differing = ours.keys().chain(theirs.keys()).filter(differs).cloned().collect();
-    session.context.report.update(|status| status.counters.verified_rows += ours.len() as u64);
-    pace(session, ours.len() as u64).await;
-    Ok((before, differing))
+
+    /// Compares a sample, and returns it with the keys of the rows that differ.
+    async fn compare(&mut self) -> Result<(Sample, BTreeSet<Row>), Interruption> {
+        let (session, client) = (self.session, &self.client);
+        let before = sample(session, self.name).await?;
+        let started = Instant::now();
+        let theirs = yield_to_ddl(session, client, read(client, &before)).await?;
+        self.spent += started.elapsed();
+        // A new definition explains any difference.
+        session.catalog.survey().await?;
+        session.catch_up().await?;
+        let after = sample(session, self.name).await?;
+        if after.output != before.output {
+            return Err(Interruption::Changed);
+        }
+        let [ours, later, theirs] =
+            [&before.rows, &after.rows, &theirs].map(|rows| by_key(&before.layout, rows));
+        let differs =
+            |key: &&Row| ours.get(*key) == later.get(*key) && ours.get(*key) != theirs.get(*key);
+        let differing = ours.keys().chain(theirs.keys()).filter(differs).cloned().collect();
+        session.context.report.update(|status| status.counters.verified_rows += ours.len() as u64);
+        pace(session, ours.len() as u64).await;
+        Ok((before, differing))
+    }
 }
 
 async fn sample(session: &Session, name: &str) -> Result<Sample, Interruption> {
