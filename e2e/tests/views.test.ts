@@ -270,10 +270,11 @@ describe('views', SIDE_BY_SIDE, () => {
     await shows(await client.load(allTasks), ['a', 'b', 'c']);
   });
 
-  for (const {cause, settings = {}, definition, breaks, mends, words} of [
+  for (const {cause, settings = {}, definition, declared, breaks, mends, words} of [
     {
       cause: 'a value that raises an error',
       definition: 'select id, body::integer as n from comments',
+      declared: counts('fragile', 'n'),
       breaks: `insert into comments (id, body) values ('bad', '${SECRET}')`,
       mends: `update comments set body = '8' where id = 'bad'`,
       words: /integer/,
@@ -282,6 +283,7 @@ describe('views', SIDE_BY_SIDE, () => {
       cause: 'its size',
       settings: {SYNCLINE_VIEW_LIMIT_BYTES: `${1 << 20}`},
       definition: 'select a.id, b.id as other from comments a join comments b on a.likes = b.likes',
+      declared: table('fragile').columns({id: string(), other: string()}).primaryKey('id', 'other'),
       breaks: `insert into comments (id) select md5(n::text) from generate_series(1, 200) n`,
       mends: `delete from comments where id <> 'first'`,
       words: /SYNCLINE_VIEW_LIMIT_BYTES/,
@@ -294,9 +296,10 @@ describe('views', SIDE_BY_SIDE, () => {
         workers: 1,
       });
       const {db, app, coordinator, workers} = cluster;
-      const client = await cluster.connect(workers[0], declare(cluster, {tables: [workload]}));
+      const client = await cluster.connect(workers[0], declare(cluster, {tables: [workload, declared]}));
       const others = [await client.load(allTasks), await client.load(allWorkload)];
-      const fragile = query(zql => zql.tasks, {ast: {table: 'fragile'}});
+      const fragile = query(zql => zql.fragile);
+      const watched = await client.load(fragile);
       const get = () => read(workers[0].url, fragile, app.signIn('ada'));
       assert.equal((await get()).body.length, 1);
 
@@ -310,7 +313,12 @@ describe('views', SIDE_BY_SIDE, () => {
         assert.match(body.detail, /fragile/);
         return body;
       });
-      assert.ok(!JSON.stringify([refusal, await coordinator.status()]).includes(SECRET));
+      await eventually(() => assert.deepEqual(watched.rows, []));
+      assert.ok(
+        !JSON.stringify([client.proxy.received('transformError'), refusal, await coordinator.status()]).includes(
+          SECRET,
+        ),
+      );
 
       await coordinator.restart('SIGKILL');
       await db.sql(`${mends}; delete from tasks where id = 'a'`);
@@ -318,7 +326,7 @@ describe('views', SIDE_BY_SIDE, () => {
       await eventually(async () =>
         assert.deepEqual((await get()).body, await db.sql('select * from fragile order by id')),
       );
-      await client.agrees(...others);
+      await client.agrees(watched, ...others);
     });
   }
 

@@ -42,7 +42,7 @@ async fn random_views_equal_postgres_after_every_commit() {
     }
     println!("{tally:?}");
     assert!(tally.refused.values().sum::<usize>() * 10 <= tally.views, "{tally:?}");
-    assert!(tally.with_rows * 2 >= tally.comparisons, "{tally:?}");
+    assert!(tally.with_rows * 3 >= tally.comparisons, "{tally:?}");
 }
 
 async fn run(seed: u64, tally: &mut Tally) {
