@@ -6,7 +6,7 @@ import {Client, allTasks, eventually, ids, isReset, neverFlickered, succeeds, un
 import {Relay} from '../../harness/relay.ts';
 import {Namespace, run, settles, setting} from '../harness/kubernetes.ts';
 import {HOST, startInspectingProxy, startSlowNetwork} from '../harness/network.ts';
-import {NO_FOOTPRINT, PATIENT, startTenant} from '../harness/tenant.ts';
+import {NO_FOOTPRINT, PATIENT, startTenant, startWriting} from '../harness/tenant.ts';
 
 const DOMAIN = 'everywhere.shop.test';
 const MARKER = 'marker-resident';
@@ -44,6 +44,15 @@ async function byHand(t, here, tenant, {network, gateway}) {
   await here.reaches('tokyo', 'ready');
   const client = await Client.start(t, tenant.app, () => `${gateway}/tokyo`, PATIENT);
   await succeeds(client.mutate('addTask', {id: 'by-hand'}));
+  // The whole suite has no time for this.
+  if (process.env.E2E_ONLY === 'regions') {
+    const writer = await startWriting(t, tenant, `${gateway}/tokyo`);
+    const names = ['paris', 'tokyo'];
+    for (const name of names) await here.patch(`synccluster/${name}`, {spec: {version: '99.0.0'}});
+    for (const name of names)
+      await settles(async () => assert.equal((await here.reaches(name, 'ready')).decided.version, '99.0.0'));
+    await writer.finish();
+  }
   await here.delete('--wait=false', 'synccluster/paris', 'synccluster/tokyo');
 }
 
@@ -218,8 +227,10 @@ export async function regions(t, service) {
     assert.equal((await vpc.pods(home.id))['coordinator-0'], coordinator);
   });
 
-  await t.test('removing it erases its replicas', async t => {
-    await org.expect(200, 'PATCH', CLUSTER, {read_locations: []});
+  await t.test('removing it erases its replicas, and reaches a home that refuses the rest of the change', async t => {
+    await org.expect(200, 'PATCH', CLUSTER, {read_locations: [], origins: ['https://unlisted.test']});
+    await org.reaches('spread', 'degraded', ({reason}) => assert.match(reason, /allow\.hosts/));
+    await settles(async () => assert.equal((await vpc.get(`synccluster/${home.id}`)).spec.readLocations, undefined));
     await region.isRidOf(far.id);
     await settles(async () => assert.deepEqual((await org.expect(200, 'GET', CLUSTER)).retiring_from, []));
     await assertMarkerInRegion(t, false);
