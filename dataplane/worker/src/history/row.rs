@@ -131,7 +131,7 @@ fn stays(timeline: &Timeline, lineage: &Lineage, named: &Address, until: Version
         newer = address.clone().unwrap_or(newer);
         let (first, last) = (span.first.max(timeline.oldest()), span.last.min(until));
         // What a table held while it was behind is nothing that Postgres had.
-        if first <= last && !span.table.as_ref().is_some_and(|table| !table.is_readable()) {
+        if first <= last && span.table.as_ref().is_none_or(|table| table.is_readable()) {
             stays.push(Stay { first, last, address });
         }
     }
