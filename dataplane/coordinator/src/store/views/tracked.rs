@@ -115,7 +115,7 @@ impl TrackedView {
     ) -> Result<()> {
         // A table that has lost its key holds its readers for a while, and so do its views.
         let waits_for_table = self.sources().any(|oid| tables.is_unsyncable(oid));
-        (self.is_undecided, self.listed_as) = (false, None);
+        self.is_undecided = false;
         match definition {
             Definition::Locked => self.is_undecided = true,
             Definition::Refused(_) if waits_for_table => self.is_undecided = true,
@@ -129,6 +129,10 @@ impl TrackedView {
                 if known != Some(&new.fingerprint) {
                     self.discard(tx)?;
                     (self.settles_at, self.setback) = (Some(marker), None);
+                }
+                let looks_alike = |old: &Arc<CompiledView>| to_table(old) == to_table(new);
+                if !self.compiled.as_ref().is_some_and(looks_alike) {
+                    self.listed_as = None;
                 }
                 (self.compiled, self.refusal) = (Some(new.clone()), None);
             }
