@@ -3,13 +3,14 @@
 //! Each round asks Postgres for a small view whole, and for a large one's next rows by their keys.
 //! A row is compared if it was the same in the replica before that read, and once the stream had
 //! passed it. It might have changed and changed back, so a difference must show several times.
+//! Keys cannot find a row that is missing, so a pass over a large view ends by counting its rows.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::convert::Infallible;
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
-use syncline_model::replication::ViewState;
+use syncline_model::replication::{ViewState, ViewStatus};
 use syncline_query::{ColumnKind, Row};
 use syncline_upstream::copy::{Part, TableRead};
 use syncline_upstream::{Client, connect};
@@ -83,9 +84,11 @@ impl Round<'_> {
                 (sample, differing) = (again, &differing & &keys);
             }
         }
-        let (session, name) = (self.session, self.name);
-        let (view, count, has_more) =
-            (name.to_owned(), differing.len() as u64, sample.last.is_some());
+        let (mut count, has_more) = (differing.len() as u64, sample.last.is_some());
+        if count == 0 && !has_more && !sample.is_whole {
+            count = self.miscount(&sample).await?;
+        }
+        let (session, name, view) = (self.session, self.name, self.name.to_owned());
         let recorded =
             session.writer.call(move |store| verifying::end(store, &view, sample, count == 0));
         if recorded.await && count > 0 {
@@ -97,6 +100,25 @@ impl Round<'_> {
             report.raise(Topic::ViewVerification, [notice("verification_failed", message, None)]);
         }
         Ok(has_more && count == 0)
+    }
+
+    /// By how much the view's number of rows differs, or zero if its tables changed meanwhile.
+    async fn miscount(&mut self, sample: &Sample) -> Result<u64, Interruption> {
+        let (session, client) = (self.session, &self.client);
+        let before = live_status(session, self.name).await?;
+        let started = Instant::now();
+        let count = async {
+            let read = TableRead::begin(client, &sample.layout.source, None).await?;
+            let count = read.count().await?;
+            read.end().await?;
+            Ok(count)
+        };
+        let theirs = yield_to_ddl(session, client, count).await?;
+        self.spent += started.elapsed();
+        session.catalog.survey().await?;
+        session.catch_up().await?;
+        let after = live_status(session, self.name).await?;
+        Ok(if after.changes == before.changes { after.rows.abs_diff(theirs) } else { 0 })
     }
 
     /// Compares a sample, and returns it with the keys of the rows that differ.
@@ -122,6 +144,12 @@ impl Round<'_> {
         pace(session, ours.len() as u64).await;
         Ok((before, differing))
     }
+}
+
+async fn live_status(session: &Session, name: &str) -> Result<ViewStatus, Interruption> {
+    let views = session.writer.call(|store| Ok(store.views())).await;
+    let mut statuses = views.into_iter().map(|view| view.status);
+    statuses.find(|it| it.name == name && it.state == ViewState::Live).ok_or(Interruption::Changed)
 }
 
 async fn sample(session: &Session, name: &str) -> Result<Sample, Interruption> {

@@ -101,6 +101,12 @@ impl<'a> TableRead<'a> {
         Ok(Rows(Box::pin(self.client.copy_out(&format!("COPY ({select}) TO STDOUT")).await?)))
     }
 
+    pub async fn count(&self) -> Result<u64, Error> {
+        let select =
+            format!("SELECT count(*) FROM {} WHERE {}", self.table.sql_source(), self.filter);
+        Ok(self.client.query_one(&select, &[]).await?.try_get::<_, i64>(0)?.unsigned_abs())
+    }
+
     /// The number of blocks in the largest of its leaves.
     pub async fn blocks(&self) -> Result<u32, Error> {
         let query = "SELECT coalesce(max(pg_relation_size(leaf)), 0) \

@@ -321,10 +321,22 @@ async fn a_write_that_changes_too_much_of_a_view_does_not_hold_up_the_stream() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn verification_finds_a_view_that_differs() {
-    let database = Database::new(SCORES).await;
-    let config =
-        Config { verify_interval: Duration::from_millis(50), ..with_views(&database, &["totals"]) };
+async fn verification_finds_a_row_that_a_small_view_lacks() {
+    finds_a_missing_row(Database::new(SCORES).await).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn verification_finds_a_row_that_a_large_view_lacks() {
+    let more = "INSERT INTO scores SELECT n, n, n FROM generate_series(10, 1300) n";
+    finds_a_missing_row(Database::new(&format!("{SCORES}; {more}")).await).await;
+}
+
+async fn finds_a_missing_row(database: Database) {
+    let config = Config {
+        verify_interval: Duration::from_millis(50),
+        verify_rows_per_second: 100_000,
+        ..with_views(&database, &["totals"])
+    };
     let engine = Engine::synced(config).await;
     let status = engine.status_when(|status| status.views[0].verified_at.is_some()).await;
     assert_eq!(status.counters.verification_differences, 0);
