@@ -262,7 +262,8 @@ impl Reader {
     }
 
     /// The next entries for a [`Replayer`](crate::Replayer): about `bytes` of them, and none past
-    /// `end`, a position that this replica has had. [`Error::LogGap`] if they were trimmed.
+    /// `end`, a position that this replica has had. [`Error::LogGap`] if the first was trimmed
+    /// or left out.
     pub fn read_log(
         &self,
         cursor: &mut LogCursor,
@@ -274,7 +275,10 @@ impl Reader {
             let id = entry_id(cursor.sequence, cursor.part);
             let read = |row: &rusqlite::Row<'_>| Ok((row.get(0)?, blob(row, 1)?.to_vec()));
             let entry = first(&self.db, "SELECT parts, body FROM log WHERE id = ?1", [id], read)?;
-            let (parts, body) = entry.ok_or(Error::LogGap)?;
+            // A follower needs the entries before a gap, or it would ask for them again for ever.
+            let Some((parts, body)) = entry else {
+                return if entries.is_empty() { Err(Error::LogGap) } else { Ok(entries) };
+            };
             if cursor.part == 0 {
                 cursor.parts = parts;
             }

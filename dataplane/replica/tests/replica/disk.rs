@@ -154,6 +154,26 @@ fn a_transaction_that_does_not_fit_with_its_history_and_log_commits_without_them
 }
 
 #[test]
+fn a_follower_gets_the_commits_before_one_that_was_left_out_of_the_log() {
+    let chat = rewritten(1, Options { max_bytes: 16 * MIB, ..Options::default() });
+    insist(&chat, &table_of(5, 1));
+    insist(&chat, &table_of(10, 1));
+    for _ in 0..3 {
+        assert!(matches!(write(&chat, &table_of(10, 2)), Err(Error::DiskFull)));
+    }
+    let before = chat.replica.position();
+    let mut tx = chat.replica.begin().unwrap();
+    tx.set_meta("position", b"1").unwrap();
+    tx.commit(Durability::Synced).unwrap();
+    write(&chat, &table_of(10, 2)).unwrap();
+
+    let (reader, end) = (chat.replica.reader().unwrap(), chat.replica.position());
+    let mut cursor = reader.log_after(before).unwrap().unwrap();
+    assert_eq!(reader.read_log(&mut cursor, end, 1 << 20).unwrap().len(), 1);
+    assert!(matches!(reader.read_log(&mut cursor, end, 1 << 20), Err(Error::LogGap)));
+}
+
+#[test]
 fn an_index_that_would_crowd_the_disk_is_not_built_and_one_that_does_is_dropped() {
     on_both_disks(|options| {
         let chat = Chat::new(0, options);
