@@ -12,6 +12,7 @@ export function setting(name: string) {
 }
 
 export const chart = (name: string) => join(REPOSITORY, 'helm', name);
+const SMALL_REQUESTS = join(import.meta.dirname, 'small-requests.yaml');
 const TIMEOUT = `--timeout=${DEADLINE_MS}ms`;
 /** Each look at a cluster starts kubectl, which costs more than the pods under test do. */
 const PAUSE_MS = 1500;
@@ -60,7 +61,8 @@ export class Namespace {
 
   /** `helm install` or `upgrade`, which returns once the release's pods are ready. */
   helm(verb: string, name: string, values: object, ...more: string[]) {
-    const args = [verb, 'syncline', chart(name), '--namespace', this.name, '--values=-', '--wait', TIMEOUT, ...more];
+    const files = [...(name === 'syncline-operator' ? [SMALL_REQUESTS] : []), '-'].map(file => `--values=${file}`);
+    const args = [verb, 'syncline', chart(name), '--namespace', this.name, ...files, '--wait', TIMEOUT, ...more];
     return run('helm', args, {input: JSON.stringify(values), env: this.env});
   }
 

@@ -23,10 +23,11 @@ async function crowdOutOnePod(here: Namespace, machine: string) {
   const nodes = await here.get('pods', `--field-selector=spec.nodeName=${machine}`);
   const metadata = {name: 'crowd'};
   await here.apply({apiVersion: 'scheduling.k8s.io/v1', kind: 'PriorityClass', metadata, value: 1});
+  const millicores = parseInt(nodes[0].spec.containers[0].resources.requests.cpu);
   const container = {
     name: 'crowd',
     image: 'localhost/pause:1',
-    resources: {requests: {cpu: `${cores * 1000 - (nodes.length - 1) * 100}m`}},
+    resources: {requests: {cpu: `${cores * 1000 - (nodes.length - 1) * millicores}m`}},
     securityContext: {allowPrivilegeEscalation: false, capabilities: {drop: ['ALL']}},
   };
   const spec = {
