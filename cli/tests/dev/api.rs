@@ -12,7 +12,8 @@ use crate::sql;
 const CLUSTERS: &str = "/v1/orgs/acme/clusters";
 const STATE: &str =
     "SELECT (SELECT count(*) FROM clusters), (SELECT count(deleted_at) FROM clusters),
-    (SELECT count(*) FROM events), (SELECT count(*) FROM replies), revision FROM locations";
+    (SELECT count(*) FROM events), (SELECT count(*) FROM replies),
+    revision - (SELECT count(DISTINCT revision) FROM journal_pages) FROM locations";
 
 fn syncline(postgres: &Postgres, args: &str) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_syncline"));
