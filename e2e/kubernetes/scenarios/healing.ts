@@ -73,7 +73,8 @@ export async function healing(t) {
   }
   const machineOf = async (pod: string) => (await here.get(`pod/sync-${pod}`)).spec.nodeName;
   const volumeOf = async (pod: string) => (await here.get(`pvc/data-sync-${pod}`)).spec.volumeName;
-  const eventsOf = (id: string) => here.kubectl(['events', `--for=synccluster/${id}`]);
+  const tells = (id: string, event: RegExp) =>
+    settles(async () => assert.match(await here.kubectl(['events', `--for=synccluster/${id}`]), event));
   const says = (id: string, reason: RegExp) =>
     settles(async () => assert.match((await here.get(`synccluster/${id}`)).status.reason ?? '', reason));
 
@@ -116,7 +117,7 @@ export async function healing(t) {
     const start = performance.now();
     await settles(async () => assert.ok(![lost, undefined].includes(await volumeOf('drained-worker-0'))));
     t.diagnostic(`From the loss until a new volume: ${secondsSince(start)} s`);
-    assert.match(await eventsOf('drained'), /Giving up worker-0 .* cannot be mounted or written/);
+    await tells('drained', /Giving up worker-0 .* cannot be mounted or written/);
 
     await here.delete('pod/crowd', 'priorityclass/crowd', '--now');
     for (const id of IDS) await here.reaches(id, 'ready');
@@ -146,7 +147,7 @@ export async function healing(t) {
         assert.equal(await machineOf('drained-coordinator-0'), sound);
         assert.notEqual(await volumeOf('drained-coordinator-0'), volume);
         assert.equal((await here.pods('drained'))['worker-0'], pods['worker-0']);
-        assert.match(await eventsOf('drained'), /Giving up coordinator-0 .* machine that has stopped responding/);
+        await tells('drained', /Giving up coordinator-0 .* machine that has stopped responding/);
       }),
       t.test('a cluster that had every node there comes back', async t => {
         await moved.roundTrip();
