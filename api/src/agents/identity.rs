@@ -1,13 +1,11 @@
 //! Enrols and authenticates agents, by their Ed25519 public keys.
 
-use base64::Engine;
-use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use jsonwebtoken::{Algorithm, DecodingKey, Validation};
 use serde_json::json;
 use syncline_model::Secret;
 use syncline_model::agent::{AUDIENCE, Claims, Enrolment, MAX_TOKEN_SECONDS};
 
-use super::store;
+use super::{is_public_key, store};
 use crate::audit::{self, Entry};
 use crate::{Api, Error, token};
 
@@ -72,8 +70,4 @@ fn signer(jwt: &str) -> Option<String> {
     let verifier = DecodingKey::from_ed_components(&key).ok()?;
     let claims = jsonwebtoken::decode::<Claims>(jwt, &verifier, &validation).ok()?.claims;
     (claims.exp <= jsonwebtoken::get_current_timestamp() + MAX_TOKEN_SECONDS).then_some(key)
-}
-
-fn is_public_key(text: &str) -> bool {
-    BASE64_URL_SAFE_NO_PAD.decode(text).is_ok_and(|bytes| bytes.len() == 32)
 }

@@ -6,6 +6,8 @@ mod store;
 
 use std::time::Duration;
 
+use base64::Engine;
+use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -152,6 +154,10 @@ async fn record(
     let mut tx = api.db.begin().await?;
     statuses::record(&mut tx, agent.location, reported).await?;
     Ok(tx.commit().await?)
+}
+
+fn is_public_key(text: &str) -> bool {
+    BASE64_URL_SAFE_NO_PAD.decode(text).is_ok_and(|bytes| bytes.len() == 32)
 }
 
 /// Truncates an agent's texts and lists, and removes the NULs that Postgres refuses. Anyone can run

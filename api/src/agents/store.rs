@@ -1,9 +1,7 @@
-use base64::Engine;
-use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use sqlx::{PgConnection, PgPool, Result, query, query_as, query_scalar};
 use syncline_model::agent::LocationReport;
 
-use super::Agent;
+use super::{Agent, is_public_key};
 use crate::access::OrgId;
 use crate::{locations, revisions};
 
@@ -57,6 +55,7 @@ pub async fn mark_delivered(db: &PgPool, agent: &Agent, (after, upto): (i64, i64
 /// Records a report. A new URL that waited for the location takes over once it is served.
 pub async fn mark_seen(db: &PgPool, agent: &Agent, about: &LocationReport) -> Result<()> {
     let served = about.url_template.as_deref().and_then(locations::served_url_template);
+    // Owners paste a location's key into their charts' values, so it must be nothing but a key.
     let public_key = about.public_key.as_deref().filter(|key| is_public_key(key));
     let select = query_scalar(
         "SELECT (next_url_template = $2 OR coalesce(public_key, '') <> $3) IS TRUE
@@ -84,9 +83,4 @@ pub async fn mark_seen(db: &PgPool, agent: &Agent, about: &LocationReport) -> Re
     revisions::publish_peers_of_location(&mut tx, agent.location).await?;
     update.execute(&mut *tx).await?;
     tx.commit().await
-}
-
-/// Owners paste a location's key into their charts' values, so it must be nothing but a key.
-fn is_public_key(text: &str) -> bool {
-    BASE64_URL_SAFE_NO_PAD.decode(text).is_ok_and(|key| key.len() == 32)
 }
